@@ -1,0 +1,31 @@
+# The folders of src/, lowest first. A folder includes only those before it.
+set(QUIRE_LAYERS base checkpoint text program backend models engine api server cli)
+
+# quire_library(NAME [RECURSE] [PUBLIC libraries...] [PRIVATE libraries...])
+#
+# Builds the current folder's sources, and with RECURSE those below it, as quire_NAME. The target sees the headers
+# of its own layer and of the layers that it links, and no others, so an include against the order does not compile.
+function(quire_library name)
+  cmake_parse_arguments(arg "RECURSE" "" "PUBLIC;PRIVATE" ${ARGN})
+  if(arg_RECURSE)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  endif()
+  add_library(quire_${name} STATIC ${sources})
+  quire_expose_layer(quire_${name})
+  target_link_libraries(quire_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Gives `target` an include root that holds a link to the current layer's folder and nothing else.
+function(quire_expose_layer target)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX MATCH "^[^/]+" layer ${folder})
+  set(root ${PROJECT_BINARY_DIR}/layers/${layer})
+  if(NOT IS_SYMLINK ${root}/${layer})
+    file(MAKE_DIRECTORY ${root})
+    file(RELATIVE_PATH destination ${root} ${PROJECT_SOURCE_DIR}/src/${layer})
+    file(CREATE_LINK ${destination} ${root}/${layer} SYMBOLIC)
+  endif()
+  target_include_directories(${target} PUBLIC ${root})
+endfunction()

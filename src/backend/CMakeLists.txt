@@ -1,0 +1,15 @@
+# The interfaces, which the backends link. quire_backend adds the code that opens one.
+add_library(quire_backend_interface STATIC kernel_table.cpp)
+quire_expose_layer(quire_backend_interface)
+target_link_libraries(quire_backend_interface PUBLIC quire_program)
+
+foreach(backend cpu cuda)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${backend}/CMakeLists.txt)
+    add_subdirectory(${backend})
+  endif()
+endforeach()
+
+if(TARGET quire_cpu)
+  add_library(quire_backend STATIC open.cpp)
+  target_link_libraries(quire_backend PUBLIC quire_backend_interface PRIVATE quire_cpu ${CMAKE_DL_LIBS})
+endif()

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "base/token.h"
+
+namespace quire {
+
+// A run of one sequence's tokens in a batch.
+struct BatchSequence {
+  int32_t first_token = 0;  // An index into Batch::tokens.
+  int32_t token_count = 0;
+  int32_t first_position = 0;  // Earlier positions are in the cache.
+  int32_t first_page = 0;      // Position p lives in page Batch::pages[first_page + p / page_tokens].
+};
+
+// The input of one forward pass.
+struct Batch {
+  // A negative entry ~i stands for the token that row i of the latest Executable::sample() picks, which the host may
+  // not know yet.
+  std::vector<TokenId> tokens;
+  std::vector<BatchSequence> sequences;  // They cover `tokens`, in order.
+  std::vector<int32_t> pages;
+  std::vector<int32_t> outputs;  // Ascending indices into `tokens`: the rows whose logits are wanted.
+};
+
+// logit = (logit > 0 ? logit / repetition : logit * repetition) + bias. A bias of -infinity bans the token.
+struct LogitEdit {
+  TokenId token = 0;
+  float repetition = 1;
+  float bias = 0;
+};
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+// What to do with one row of logits. Edits and the mask come first, then temperature, min-p, top-k and top-p; see
+// sampling_math.h. Logprobs are always those of the unedited logits.
+struct SampleRow {
+  uint64_t noise_key = 0;  // From noise_key(seed, choice, position).
+  float temperature = 0;   // 0 is greedy: the greatest logit, and of equals the lowest id.
+  float min_p = 0;
+  int32_t top_k = 0;  // 0 keeps all.
+  float top_p = 1;
+  TokenId forced_token = -1;  // If set, this token is scored and nothing is sampled.
+  int32_t top_logprobs = -1;  // -1: no logprob at all; else the token's and that many of the best, to kMaxTopLogprobs.
+  int32_t first_edit = 0;     // A run of SampleBatch::edits, each for a different token.
+  int32_t edit_count = 0;
+  int32_t mask = -1;  // Which of SampleBatch::masks applies, if any.
+  bool return_logits = false;
+};
+
+struct SampleBatch {
+  std::vector<SampleRow> rows;  // One for each of the latest forward pass's outputs.
+  std::vector<LogitEdit> edits;
+  std::vector<uint32_t> masks;  // Each has ceil(vocabulary / 32) words; a clear bit bans its token.
+  int32_t sampled_tokens = 0;   // Ids from here on pad the vocabulary. They count in logprobs but are never picked.
+};
+
+enum class SampleStatus : int32_t { ok, not_finite, all_banned };
+
+struct SampleOutput {
+  TokenId token = 0;  // A valid id whatever the status, since the next step may already be using it.
+  SampleStatus status = SampleStatus::ok;
+  float logprob = 0;
+  int32_t rank = 0;  // 1 + how many tokens have a greater logit.
+  // Best first, and of equals the lowest id.
+  std::array<TokenId, kMaxTopLogprobs> top_tokens{};
+  std::array<float, kMaxTopLogprobs> top_logprobs{};
+};
+
+struct SampleResult {
+  std::vector<SampleOutput> rows;
+  std::vector<float> logits;  // The unedited rows that asked for it, one after another.
+};
+
+}  // namespace quire

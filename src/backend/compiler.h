@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/device.h"
+#include "program/program.h"
+
+namespace quire {
+
+struct CompileOptions {
+  int max_sequences = 0;  // In one batch.
+  int max_length = 0;     // Of one sequence.
+  bool use_graphs = true;
+};
+
+struct KernelChoice {
+  std::string op;      // With what decided the choice: "linear Q4_K".
+  std::string kernel;  // Its name in the backend's table.
+  std::string note;    // The reason, and any departure from what the checkpoint names.
+};
+
+// What compiling would take, worked out without reading a weight.
+struct CompilePlan {
+  size_t weight_bytes = 0;
+  size_t working_bytes = 0;           // The arena, scratch space, graphs and libraries.
+  size_t page_bytes = 0;              // One page of every cache. A cache of n pages is a buffer of n * page_bytes.
+  std::vector<KernelChoice> kernels;  // Each distinct choice once.
+};
+
+// A compiled program. One thread drives it, and in the steady state calls
+//
+//   forward(N + 1); collect() for N; sample(N + 1)
+//
+// so that the device has work while the host commits step N. Every forward() is followed by one sample(), with no rows
+// if need be, and each sample() is collected before the next sample(). Arguments are copied before a call returns.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual void forward(const Batch& batch) = 0;
+  virtual void sample(const SampleBatch& batch) = 0;
+  // Waits for the latest sample(), but not for a forward() enqueued after it.
+  virtual void collect(SampleResult& result) = 0;
+
+  // Where the program's values live; see ValueInfo::offset.
+  virtual Buffer& arena() = 0;
+};
+
+// Turns a program, after lay_out(), into kernels for one device.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  // Fails, naming the op, where the device has no kernel for one.
+  virtual CompilePlan plan(const Program& program, const CompileOptions& options) const = 0;
+
+  // Loads the weights. `cache` must outlive the result. Its unwritten entries may hold anything, NaN included.
+  virtual std::unique_ptr<Executable> compile(const Program& program, const CompileOptions& options, Buffer& cache) = 0;
+};
+
+// The compiler uses the device, and both outlive their buffers and executables.
+struct Backend {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Compiler> compiler;
+};
+
+}  // namespace quire

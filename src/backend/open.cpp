@@ -1,0 +1,59 @@
+#include "backend/open.h"
+
+#include <dlfcn.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "backend/cpu/backend.h"
+#include "backend/module.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace quire {
+namespace {
+
+Backend open_cuda(const BackendOptions& options, int index) {
+  const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("libquire_cuda.so");
+  // The module is never unloaded: its objects and exceptions may outlive any scope here.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (module == nullptr) fail(ErrorKind::not_found, "the CUDA module does not load: {}", dlerror());
+  const auto entry = reinterpret_cast<ModuleEntry>(dlsym(module, kModuleEntry));
+  if (entry == nullptr) fail(ErrorKind::internal, "{} is not Quire's CUDA module: {}", path.string(), dlerror());
+  Backend backend;
+  entry(options, index, backend);
+  return backend;
+}
+
+int parse_cuda_index(std::string_view device) {
+  if (device == "cuda") return 0;
+  if (device.starts_with("cuda:")) {
+    int index = -1;
+    const char* end = device.data() + device.size();
+    if (std::from_chars(device.data() + 5, end, index).ptr == end && index >= 0) return index;
+  }
+  fail("--device is '{}', but must be auto, cpu, cuda or cuda:N", device);
+}
+
+}  // namespace
+
+Backend open_backend(const BackendOptions& options) {
+  const bool wants_cpu = options.device == "cpu" || (options.device == "auto" && !options.cpu_tier.empty());
+  if (wants_cpu) {
+    if (!options.kernel_level.empty()) fail("--kernel-level applies to a CUDA device, not to the CPU");
+    return cpu::open(options);
+  }
+  if (options.device != "auto" || !options.kernel_level.empty()) {
+    if (!options.cpu_tier.empty()) fail("--cpu-tier applies to the CPU, but --device is {}", options.device);
+    return open_cuda(options, options.device == "auto" ? 0 : parse_cuda_index(options.device));
+  }
+  try {
+    return open_cuda(options, 0);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::not_found) throw;
+    log_info("using the CPU, since {}", error.what());
+  }
+  return cpu::open(options);
+}
+
+}  // namespace quire

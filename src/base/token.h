@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace quire {
+
+using TokenId = int32_t;
+
+}  // namespace quire

@@ -1,0 +1,1 @@
+quire_library(checkpoint RECURSE PUBLIC quire_base)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "backend/open.h"
+#include "base/dtype.h"
+
+namespace quire {
+
+// An unset field is chosen from the model and the device.
+struct EngineOptions {
+  BackendOptions backend;
+  std::optional<DType> dtype;        // f32, f16 or bf16
+  std::optional<DType> cache_dtype;  // Those, f8_e4m3 or i8
+  std::optional<int> max_model_len;  // Unset: the config's, or the most that fits.
+  std::optional<int> max_num_seqs;
+  std::optional<int> max_num_batched_tokens;
+  bool prefix_caching = true;
+  double gpu_memory_utilization = 0.92;
+  std::optional<size_t> kv_cache_memory_bytes;
+  bool enforce_eager = false;
+  // The tokenizer's size. Ids from here on only pad the embedding, and are never sampled.
+  std::optional<int> tokenizer_size;
+};
+
+}  // namespace quire

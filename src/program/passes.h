@@ -1,0 +1,20 @@
+#pragma once
+
+#include "program/program.h"
+
+namespace quire {
+
+// Runs whatever follows the last attention only on the rows whose logits are wanted.
+void select_outputs_early(Program& program);
+
+// Makes one Linear of neighbours that share an input and an encoding.
+void merge_projections(Program& program);
+
+// Folds a Gate into the Linear that feeds it, and an Add into the Norm that follows it.
+void fuse(Program& program);
+
+// Places every value in one arena, at an offset that is a multiple of 256, reusing space once a value is dead. A value
+// that no op writes is live from the start and one that no op reads to the end, so a test can run a lone op.
+void lay_out(Program& program, int max_tokens, int max_outputs);
+
+}  // namespace quire

@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+
+# Tests are mostly template instantiations from GoogleTest; -O1 halves their build time.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+
+# quire_test(NAME [GPU] SOURCES files... LIBRARIES libraries...) builds and registers the GoogleTest program NAME_test.
+function(quire_test name)
+  cmake_parse_arguments(arg "GPU" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  if(arg_GPU)
+    set_tests_properties(${name} PROPERTIES LABELS gpu)
+  endif()
+endfunction()
+
+# quire_probe(NAME SOURCES files... LIBRARIES libraries...) builds NAME_probe, a program that lets pytest hold one
+# layer to a Python oracle.
+function(quire_probe name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_probe ${arg_SOURCES})
+  target_link_libraries(${name}_probe PRIVATE ${arg_LIBRARIES})
+endfunction()
+
+foreach(layer IN LISTS QUIRE_LAYERS)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()

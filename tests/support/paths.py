@@ -1,0 +1,12 @@
+"""Where tests find the build and the public test data."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+QUIRE = BUILD / "quire"
+SHARED = ROOT.parent / "shared"
+DATA = SHARED / "data"
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
