@@ -85,6 +85,10 @@ struct Strip {
   std::vector<uint8_t> subscales;     // [rows][columns / group]; as stored
   std::vector<uint8_t> subminimums;   // [rows][columns / group]
   std::vector<float> row_scales;      // [rows]
+
+  // [rows]; only where the format divides by a stored number. `row_scales` holds the reciprocals, rounded, and a
+  // backend needs no more.
+  std::vector<float> row_divisors;
 };
 
 // The strip's numbers, [rows][columns], exactly as the format's own reference gives them.
@@ -94,7 +98,8 @@ void decode(const Encoding& encoding, const Strip& strip, float* values);
 size_t packed_bytes(const Encoding& encoding, int64_t rows, int64_t columns);
 
 // One of each encoding that an importer or a load-time quantiser can produce, for rows of `columns` (a multiple of
-// 256). Kernel tests walk this list.
+// 256). Kernel tests walk this list. For INT4 and INT8 it holds each block size, scale type and kind of zero, but not
+// every combination of them.
 std::vector<Encoding> known_encodings(int64_t columns);
 
 }  // namespace quire
