@@ -1,0 +1,228 @@
+#include "backend/cuda/gemm/library.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "backend/cuda/gemm/stream_shape.h"
+#include "backend/sampling_math.h"
+#include "base/checked.h"
+
+namespace quire::cuda::gemm {
+namespace {
+
+void check_library(cublasStatus_t status, const char* what) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(ErrorKind::internal, "{}: {}", what, cublasLtGetStatusString(status));
+}
+
+cudaDataType_t library_type(DType type) {
+  if (type == DType::f8_e4m3) return CUDA_R_8F_E4M3;
+  if (type == DType::f32) return CUDA_R_32F;
+  return type == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// The library is column-major, so it computes transpose(sums) = weights * transpose(in).
+struct Descriptors {
+  Descriptors(const LibraryShape& shape, const LibraryOperands& operands) {
+    check_library(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), kWhat);
+    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+#if CUBLAS_VERSION >= 120900
+    if (shape.scaled) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.row_scales);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.token_scales);
+    }
+#endif
+    describe(weights, shape.operand_type, shape.columns, operands.sums.width, shape.columns);
+    describe(in, shape.operand_type, shape.columns, operands.tokens, operands.in.stride);
+    describe(sums, shape.sum_type, operands.sums.width, operands.tokens, operands.sums.stride);
+  }
+
+  template <typename T>
+  void set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+    check_library(cublasLtMatmulDescSetAttribute(&product, attribute, &value, sizeof(T)), kWhat);
+  }
+
+  static void describe(cublasLtMatrixLayoutOpaque_t& layout, DType type, int rows, int columns, int stride) {
+    check_library(cublasLtMatrixLayoutInit(&layout, library_type(type), static_cast<uint64_t>(rows),
+                                           static_cast<uint64_t>(columns), stride),
+                  kWhat);
+  }
+
+  static constexpr const char* kWhat = "describing a product to cuBLASLt";
+  cublasLtMatmulDescOpaque_t product{};
+  cublasLtMatrixLayoutOpaque_t weights{};
+  cublasLtMatrixLayoutOpaque_t in{};
+  cublasLtMatrixLayoutOpaque_t sums{};
+};
+
+// Batch sizes that get their own algorithm: 16, 32, 48, 64, 96, 128, 192, 256, 320, 384 and so on.
+int next_batch_limit(int tokens) {
+  const auto power = static_cast<int>(std::bit_floor(static_cast<unsigned>(tokens)));
+  return round_up(tokens + 1, std::max(16, power / (tokens < 256 ? 2 : 4)));
+}
+
+// Rows whose second half repeats the first times `echo`, with magnitudes spread over 2^-7 to 2.
+std::vector<std::byte> echoed_rows(int rows, int columns, DType type, float echo) {
+  std::vector<float> values(static_cast<size_t>(rows) * static_cast<size_t>(columns));
+  uint64_t counter = echo < 0 ? 0 : values.size() << 8;
+  for (auto row = values.begin(); row != values.end(); row += columns) {
+    for (int column = 0; column < columns / 2; ++column) {
+      const auto bits = static_cast<uint32_t>(mix_bits(++counter * kGoldenRatio));
+      row[column] = float_from_bits((bits & 0x83FFFFFF) | 0x3C000000);
+      row[column + columns / 2] = echo * row[column];
+    }
+  }
+  std::vector<std::byte> bytes(values.size() * size_of(type));
+  narrow(type, values.data(), values.size(), bytes.data());
+  return bytes;
+}
+
+}  // namespace
+
+// A small product whose exact sums are all zero. What a kernel gives is its rounding alone, so another order of
+// summation changes nearly every output, even in 16 bits.
+class Library::Trial {
+ public:
+  Trial(const Library& library, const LibraryShape& shape, const Queue& queue)
+      : library_(library), shape_(shape), queue_(queue) {
+    const std::vector<std::byte> weights = echoed_rows(kRows, shape.columns, shape.operand_type, -1.0F);
+    const std::vector<std::byte> in = echoed_rows(kTokens, shape.columns, shape.operand_type, 1.0F);
+    const std::vector<float> ones(kRows, 1.0F);
+    memory_ = allocate_device(kSumBytes + 256 + weights.size() + in.size() + kOverreadBytes);
+    end_ = memory_.get() + kSumBytes;
+    operands_.sums = {memory_.get(), kRows, kRows, shape.sum_type};
+    operands_.row_scales = operands_.token_scales = static_cast<float*>(append(std::as_bytes(std::span(ones))));
+    operands_.weights = append(weights);
+    operands_.in = {append(in), shape.columns, shape.columns, shape.operand_type};
+    operands_.tokens = kTokens;
+    if (shape.operand_type == DType::f8_e4m3) return;
+
+    const PackedMatrix matrix{.format = dense_format(shape.operand_type),
+                              .data = static_cast<const std::byte*>(operands_.weights),
+                              .tiles = kRows / kTileRows,
+                              .columns = shape.columns,
+                              .tile_bytes = kTileRows * shape.columns * 2};
+    launch_stream({queue.stream}, {matrix, operands_.in, kTokens, {.out = operands_.sums}},
+                  choose_stream_shape(matrix, kTokens, library.capabilities_));
+    expected_ = take_sums();
+  }
+
+  // The real product's dimensions, with addresses that are aligned as its own will be.
+  LibraryOperands operands_for(int tokens) const {
+    LibraryOperands operands = operands_;
+    operands.sums.width = operands.sums.stride = shape_.rows;
+    operands.tokens = tokens;
+    return operands;
+  }
+
+  bool passes(const cublasLtMatmulAlgo_t& algorithm) {
+    if (library_.run(shape_, operands_, algorithm, queue_) != CUBLAS_STATUS_SUCCESS) return false;
+    const std::vector<std::byte> sums = take_sums();
+    if (expected_.empty()) expected_ = sums;
+    return sums == expected_;
+  }
+
+ private:
+  static constexpr int kRows = 32;
+  static constexpr int kTokens = 16;
+  static constexpr size_t kSumBytes = size_t{kRows} * kTokens * sizeof(float);
+  static constexpr const char* kWhat = "checking cuBLASLt's order of summation";
+
+  void* append(std::span<const std::byte> bytes) {
+    std::byte* start = std::exchange(end_, end_ + round_up<size_t>(bytes.size(), 256));
+    check(cudaMemcpyAsync(start, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, queue_.stream), kWhat);
+    return start;
+  }
+
+  std::vector<std::byte> take_sums() const {
+    std::vector<std::byte> sums(size_t{kRows} * kTokens * size_of(shape_.sum_type));
+    check(cudaMemcpyAsync(sums.data(), memory_.get(), sums.size(), cudaMemcpyDeviceToHost, queue_.stream), kWhat);
+    check(cudaMemsetAsync(memory_.get(), 0xFF, sums.size(), queue_.stream), kWhat);
+    check(cudaStreamSynchronize(queue_.stream), kWhat);
+    return sums;
+  }
+
+  const Library& library_;
+  LibraryShape shape_;
+  Queue queue_;
+  DeviceBytes memory_;
+  std::byte* end_ = nullptr;
+  LibraryOperands operands_;
+  std::vector<std::byte> expected_;
+};
+
+Library::Library(const Capabilities& capabilities) : capabilities_(capabilities) {
+  cublasLtHandle_t handle = nullptr;
+  check_library(cublasLtCreate(&handle), "starting cuBLASLt");
+  handle_.reset(handle);
+}
+
+void Library::prepare(const LibraryShape& shape, int min_tokens, int max_tokens, const Queue& queue) {
+  Algorithms& chosen = algorithms_[shape];
+  std::optional<Trial> trial;
+  for (int limit = min_tokens - 1; limit < max_tokens;) {
+    limit = next_batch_limit(limit);
+    if (chosen.contains(limit)) continue;
+    if (!trial) {
+      trial.emplace(*this, shape, queue);
+      if (!chosen.empty()) trial->passes(chosen.begin()->second);  // It sets what later FP8 algorithms must equal.
+    }
+    const std::vector<cublasLtMatmulAlgo_t> offered = candidates(shape, trial->operands_for(limit));
+    const auto best = std::ranges::find_if(offered, [&](const auto& algorithm) { return trial->passes(algorithm); });
+    if (best == offered.end()) {
+      fail(ErrorKind::unsupported,
+           "none of cuBLASLt's {} algorithms for {} tokens by a {} matrix of {} x {} sums in the order that smaller "
+           "batches do, so results would depend on the batch; --kernel-level sm_75 does without the library",
+           offered.size(), limit, name_of(shape.operand_type), shape.rows, shape.columns);
+    }
+    chosen[limit] = *best;
+  }
+}
+
+void Library::multiply(const LibraryShape& shape, const LibraryOperands& operands, const Queue& queue) const {
+  const cublasLtMatmulAlgo_t& algorithm = algorithms_.at(shape).lower_bound(operands.tokens)->second;
+  check_library(run(shape, operands, algorithm, queue), "multiplying with cuBLASLt");
+}
+
+std::vector<cublasLtMatmulAlgo_t> Library::candidates(const LibraryShape& shape,
+                                                      const LibraryOperands& operands) const {
+  constexpr const char* kWhat = "asking cuBLASLt for algorithms";
+  cublasLtMatmulPreferenceOpaque_t preference{};  // It allows no workspace.
+  check_library(cublasLtMatmulPreferenceInit(&preference), kWhat);
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, uint32_t value) {
+    check_library(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value), kWhat);
+  };
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_NONE);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 16);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 16);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 16);
+
+  Descriptors descriptors(shape, operands);
+  std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
+  int count = 0;
+  check_library(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &descriptors.product, &descriptors.weights,
+                                               &descriptors.in, &descriptors.sums, &descriptors.sums, &preference,
+                                               results.size(), results.data(), &count),
+                kWhat);
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  for (const auto& result : std::span(results).first(static_cast<size_t>(count))) algorithms.push_back(result.algo);
+  return algorithms;
+}
+
+cublasStatus_t Library::run(const LibraryShape& shape, const LibraryOperands& operands,
+                            const cublasLtMatmulAlgo_t& algorithm, const Queue& queue) const {
+  constexpr float kOne = 1;
+  constexpr float kZero = 0;
+  Descriptors descriptors(shape, operands);
+  return cublasLtMatmul(handle_.get(), &descriptors.product, &kOne, operands.weights, &descriptors.weights,
+                        operands.in.data, &descriptors.in, &kZero, operands.sums.data, &descriptors.sums,
+                        operands.sums.data, &descriptors.sums, &algorithm, nullptr, 0, queue.stream);
+}
+
+bool library_applies_scales(const Capabilities& capabilities) {
+  return CUBLAS_VERSION >= 120900 && capabilities.has_warpgroup_mma();
+}
+
+}  // namespace quire::cuda::gemm

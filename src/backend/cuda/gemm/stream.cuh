@@ -1,0 +1,312 @@
+#pragma once
+
+#include "backend/cuda/dependent_launch.cuh"
+#include "backend/cuda/gemm/fragments.cuh"
+
+// The kernel for small batches, whose time goes on reading weights.
+//
+// A sum may not be split, so a matrix of 4,096 rows offers only 256 chains of dependent instructions, two for each of
+// an H100's multiprocessors. A warp that fetched, decoded and multiplied in turn could not keep up with memory. So a
+// chain's blocks go to several teams in rotation: each fetches and decodes its block in advance, waits for the running
+// sums (the baton), adds its 16 steps and passes them on.
+namespace quire::cuda::gemm {
+
+using StreamKernel = void (*)(Product, StreamShape);
+
+// Null unless the format has kernels of its own.
+StreamKernel specialised_stream_kernel(const Product& product);
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ __forceinline__ void fetch(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+// Fills the rest of the 16 bytes with zeros.
+__device__ __forceinline__ void fetch_part(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
+__device__ __forceinline__ void end_fetch_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kPending = 0>
+__device__ __forceinline__ void await_fetch_groups(int pending) {
+  if constexpr (kPending < kMaxStreamStages - 2) {
+    if (pending != kPending) return await_fetch_groups<kPending + 1>(pending);
+  }
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+__device__ __forceinline__ void await_barrier(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void pass_barrier(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void load_matrices(uint32_t from, uint32_t* to) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(from)
+               : "memory");
+}
+
+template <DType kType>
+__device__ __forceinline__ void multiply_add(const uint32_t* a, const uint32_t* b, float4& sums) {
+#define QUIRE_MMA(type)                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)               \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kType == DType::f16) {
+    QUIRE_MMA("f16");
+  } else {
+    QUIRE_MMA("bf16");
+  }
+#undef QUIRE_MMA
+}
+
+// One warp's part. `Source::format(product)` is a constant in the specialised kernels.
+template <DType kType, int kTokenTiles, typename Source>
+class StreamWarp {
+ public:
+  __device__ __forceinline__ StreamWarp(const Product& product, const StreamShape& shape, std::byte* shared)
+      : product_(product), shape_(shape) {
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
+    team_ = warp / shape.chains;
+    chain_ = warp % shape.chains;
+    stage_bytes_ = stream_stage_bytes(format(), product.tokens, shape.chains);
+    baton_ = reinterpret_cast<float4*>(shared) + chain_ * kTokenTiles * 32 + lane();
+    ring_ = shared + stream_baton_bytes(kTokens, shape) + team_ * shape.stages * stage_bytes_;
+  }
+
+  __device__ __forceinline__ void run() {
+    const int groups = divide_up(divide_up(product_.weights.tiles, shape_.chains) - blockIdx.x, gridDim.x);
+    const int items = groups * blocks();
+    const int own_items = divide_up(items - team_, shape_.teams);
+    Cursor current = advanced({static_cast<int>(blockIdx.x) * shape_.chains + chain_, 0}, team_);
+    Cursor ahead = fill_ring(current, own_items);
+
+    float4 sums[kTokenTiles];
+    int stage = 0;
+    int free_stage = shape_.stages - 1;
+    for (int left = own_items; left > 0; --left) {
+      await_fetch_groups(shape_.stages - 2);
+      await_barrier(team_, shape_.chains * 32);
+      if (left >= shape_.stages) {
+        fetch_weights(ahead, free_stage);
+        fetch_inputs(ahead, free_stage);
+        ahead = advanced(ahead, shape_.teams);
+      }
+      end_fetch_group();
+      if (left == shape_.lead) allow_next_kernel();
+
+      Fragments weights;
+      decode(current, stage, weights);
+      if (shape_.teams > 1 && (team_ != 0 || left != own_items)) take_baton(sums);
+      if (current.block == 0) {
+#pragma unroll
+        for (float4& sum : sums) sum = {};
+      }
+      multiply(stage, weights, sums);
+      if (shape_.teams > 1 && team_ + (own_items - left) * shape_.teams + 1 < items) pass_baton(sums);
+      if (current.block == blocks() - 1) store(current.tile, sums);
+
+      current = advanced(current, shape_.teams);
+      free_stage = stage;
+      stage = stage + 1 == shape_.stages ? 0 : stage + 1;
+    }
+  }
+
+ private:
+  static constexpr int kTokens = kTokenTiles * 8;
+
+  struct Cursor {
+    int tile;  // Past the last in a group that is not full; such a warp repeats the last tile and stores nothing.
+    int block;
+  };
+
+  __device__ __forceinline__ Format format() const { return Source::format(product_); }
+  __device__ __forceinline__ int lane() const { return threadIdx.x % 32; }
+  __device__ __forceinline__ int blocks() const { return divide_up(product_.weights.columns, kBlockColumns); }
+  __device__ __forceinline__ int first_token() const { return blockIdx.y * kTokens; }
+  __device__ __forceinline__ int tokens() const { return min(kTokens, product_.tokens - first_token()); }
+  __device__ __forceinline__ std::byte* weights_at(int stage) const {
+    return ring_ + stage * stage_bytes_ + chain_ * staged_block_bytes(format());
+  }
+  __device__ __forceinline__ uint32_t inputs_at(int stage) const {
+    return shared_address(ring_) + stage * stage_bytes_ + shape_.chains * staged_block_bytes(format());
+  }
+
+  __device__ __forceinline__ Cursor advanced(Cursor cursor, int count) const {
+#pragma unroll 1
+    for (cursor.block += count; cursor.block >= blocks(); cursor.block -= blocks()) {
+      cursor.tile += gridDim.x * shape_.chains;
+    }
+    return cursor;
+  }
+
+  // Calls visit(offset in the stage, source) for this lane's 16-byte pieces of a block.
+  __device__ __forceinline__ void for_each_piece(Cursor cursor, auto visit) const {
+    const PackedMatrix& weights = product_.weights;
+    const Format packing = format();
+    const int tile = min(cursor.tile, weights.tiles - 1);
+    const int own = lane() * 16;
+    const std::byte* start = weights.data + int64_t{tile} * weights.tile_bytes + own;
+    if constexpr (Source::kDense) {
+      start += cursor.block * kWarpBytes;
+#pragma unroll
+      for (int row = 0; row < kTileRows; ++row)
+        visit(row * kSharedRowBytes + own, start + row * (weights.tile_bytes >> 4));
+    } else {
+      const auto visit_run = [&](int to, int from, int bytes) {
+#pragma unroll Source::kUnroll
+        for (int at = 0; at < bytes; at += kWarpBytes) {
+          if (at + kWarpBytes <= bytes || at + own < bytes) visit(to + at + own, start + from + at);
+        }
+      };
+      visit_run(0, cursor.block * packing.code_bytes, packing.code_bytes);
+      visit_run(packing.code_bytes, weights.scales_at + cursor.block * packing.scale_bytes, packing.scale_bytes);
+      if (packing.has_row_scale && lane() < 4) {
+        visit(packing.code_bytes + packing.scale_bytes + own, weights.row_scales + tile * kTileRows + lane() * 4);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void fetch_weights(Cursor cursor, int stage) const {
+    const uint32_t to = shared_address(weights_at(stage));
+    for_each_piece(cursor, [to](int at, const void* from) { fetch(to + at, from); });
+  }
+
+  __device__ __forceinline__ void fetch_inputs(Cursor cursor, int stage) const {
+    const int column = cursor.block * kBlockColumns + lane() * 8;
+    const int bytes = max(min(product_.weights.columns - column, 8), 0) * 2;
+    const int stride = product_.in.stride;
+    const uint16_t* from = static_cast<const uint16_t*>(product_.in.data) + int64_t{first_token() + chain_} * stride +
+                           (bytes != 0 ? column : 0);
+    uint32_t to = inputs_at(stage) + chain_ * kSharedRowBytes + lane() * 16;
+#pragma unroll 1
+    for (int token = chain_; token < tokens(); token += shape_.chains) {
+      fetch_part(to, from, bytes);
+      from += shape_.chains * stride;
+      to += shape_.chains * kSharedRowBytes;
+    }
+  }
+
+  // Weights depend on no earlier kernel, so they are on their way before the wait. Returns the first block not fetched.
+  __device__ __forceinline__ Cursor fill_ring(Cursor first, int own_items) const {
+    if (own_items < shape_.lead) allow_next_kernel();
+    const int staged = min(shape_.stages - 1, own_items);
+    Cursor cursor = first;
+#pragma unroll 1
+    for (int item = 0; item < min(staged + shape_.prefetch, own_items); ++item) {
+      if (item < staged) {
+        fetch_weights(cursor, item);
+      } else if (lane() % 2 == 0) {
+        for_each_piece(cursor, [](int, const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); });
+      }
+      cursor = advanced(cursor, shape_.teams);
+    }
+    wait_for_inputs();
+    cursor = first;
+#pragma unroll 1
+    for (int stage = 0; stage < shape_.stages - 1; ++stage) {
+      if (stage < staged) fetch_inputs(cursor, stage);
+      end_fetch_group();
+      cursor = advanced(cursor, shape_.teams);
+    }
+    return cursor;
+  }
+
+  __device__ __forceinline__ void decode(Cursor cursor, int stage, Fragments& weights) const {
+    const std::byte* staged = weights_at(stage);
+    if constexpr (Source::kDense) {
+      const uint32_t from = shared_address(staged) + lane() % 16 * kSharedRowBytes + lane() / 16 * 16;
+#pragma unroll
+      for (int step = 0; step < kBlockSteps; ++step) load_matrices(from + step * 32, &weights[4 * step]);
+    } else {
+      const Format packing = format();
+      const std::byte* scales = staged + packing.code_bytes;
+      const auto* row_scales = reinterpret_cast<const float*>(scales + packing.scale_bytes);
+      decode_block<kType>(packing, {staged, scales, row_scales, product_.weights.codebook}, lane(), weights);
+    }
+    // Past the last column lie other data, which may look like NaN.
+    const int columns = product_.weights.columns - cursor.block * kBlockColumns;
+    if (columns < kBlockColumns) {
+      asm volatile("");  // Keeps this a branch, out of the way of whole blocks.
+#pragma unroll
+      for (int i = 4; i < kLanePairs; ++i) weights[i] = i / 4 * kStepColumns < columns ? weights[i] : 0;
+    }
+    // Keeps the decoding ahead of the wait for the baton.
+#pragma unroll
+    for (uint32_t& pair : weights) asm volatile("" : "+r"(pair));
+  }
+
+  __device__ __forceinline__ void take_baton(float4 (&sums)[kTokenTiles]) const {
+    await_barrier(shape_.teams + team_, shape_.chains * 64);
+#pragma unroll
+    for (int i = 0; i < kTokenTiles; ++i) sums[i] = baton_[i * 32];
+  }
+
+  __device__ __forceinline__ void pass_baton(const float4 (&sums)[kTokenTiles]) const {
+#pragma unroll
+    for (int i = 0; i < kTokenTiles; ++i) baton_[i * 32] = sums[i];
+    pass_barrier(shape_.teams + (team_ + 1 == shape_.teams ? 0 : team_ + 1), shape_.chains * 64);
+  }
+
+  __device__ __forceinline__ void multiply(int stage, const Fragments& weights, float4 (&sums)[kTokenTiles]) const {
+    uint32_t rows[kTokenTiles];  // Absent tokens repeat the last.
+#pragma unroll
+    for (int i = 0; i < kTokenTiles; ++i) {
+      rows[i] = inputs_at(stage) + min(i * 8 + lane() % 8, tokens() - 1) * kSharedRowBytes + lane() / 8 * 16;
+    }
+#pragma unroll
+    for (int step = 0; step < kBlockSteps; step += 2) {
+      uint32_t inputs[kTokenTiles][4];
+#pragma unroll
+      for (int i = 0; i < kTokenTiles; ++i) load_matrices(rows[i] + step * 32, inputs[i]);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+#pragma unroll
+        for (int i = 0; i < kTokenTiles; ++i)
+          multiply_add<kType>(&weights[4 * (step + half)], &inputs[i][2 * half], sums[i]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(int tile, const float4 (&sums)[kTokenTiles]) const {
+    if (tile >= product_.weights.tiles) return;
+    const Epilogue& epilogue = product_.epilogue;
+#pragma unroll
+    for (int i = 0; i < kTokenTiles; ++i) {
+      const int token = first_token() + i * 8 + lane() % 4 * 2;
+      if (token < product_.tokens) store_pair(epilogue, token, tile, lane() / 4, sums[i].x, sums[i].z);
+      if (token + 1 < product_.tokens) store_pair(epilogue, token + 1, tile, lane() / 4, sums[i].y, sums[i].w);
+    }
+  }
+
+  const Product& product_;
+  const StreamShape& shape_;
+  int team_;
+  int chain_;
+  int stage_bytes_;
+  float4* baton_;
+  std::byte* ring_;
+};
+
+template <DType kType, int kTokenTiles, typename Source>
+__global__ void __launch_bounds__(kMaxStreamWarps * 32, 1)
+    stream_kernel(const __grid_constant__ Product product, const __grid_constant__ StreamShape shape) {
+  extern __shared__ __align__(16) std::byte shared[];
+  StreamWarp<kType, kTokenTiles, Source>(product, shape, shared).run();
+}
+
+template <DType kType, typename Source>
+StreamKernel stream_kernel_for(int tokens) {
+  return stream_tokens(tokens) == 8 ? stream_kernel<kType, 1, Source> : stream_kernel<kType, 4, Source>;
+}
+
+}  // namespace quire::cuda::gemm

@@ -1,0 +1,74 @@
+#include "backend/cuda/gemm/weights.h"
+
+#include <algorithm>
+
+namespace quire::cuda::gemm {
+namespace {
+
+DType stored_element(const Tensor& tensor, const Program& program, const Capabilities& capabilities) {
+  const bool exact = program.dtype == DType::f32 && tensor.encoding().kind == EncodingKind::dense;
+  return exact || uses_fp8_products(tensor, program, capabilities) ? tensor.encoding().element : program.dtype;
+}
+
+}  // namespace
+
+bool uses_fp8_products(const Tensor& tensor, const Program& program, const Capabilities& capabilities) {
+  const Encoding& encoding = tensor.encoding();
+  return capabilities.has_fp8() && program.dtype != DType::f32 && encoding.kind == EncodingKind::fp8 &&
+         encoding.element == DType::f8_e4m3 && encoding.activations == ActivationScheme::fp8 && encoding.block == 0 &&
+         encoding.has_row_scale && tensor.columns() % kStepColumns == 0;
+}
+
+Weights::Weights(const std::vector<TensorPtr>& tensors, bool gated, const Program& program,
+                 const Capabilities& capabilities)
+    : packer_(std::make_shared<Packer>(tensors, gated, stored_element(*tensors.front(), program, capabilities))),
+      first_(tensors.front().get()),
+      single_(tensors.size() == 1) {}
+
+void Weights::plan(Planner& planner) const {
+  size_t bytes = packer_->device_bytes();
+  if (packer_->layout().format.levels == Levels::vector) bytes += packer_->encoding().codebook->levels.size();
+  if (single_) {
+    planner.shared_weights[first_] = bytes;
+  } else {
+    planner.weight_bytes += bytes;
+  }
+  planner.weight_bytes += first_->column_order().size_bytes();
+}
+
+PackedMatrix Weights::load(Loader& loader) const {
+  if (!single_) return upload(loader);
+  return *loader.shared<PackedMatrix>(first_, [&] { return std::make_shared<PackedMatrix>(upload(loader)); });
+}
+
+const int32_t* Weights::load_column_order(Loader& loader) const {
+  const std::span<const int32_t> order = first_->column_order();
+  return loader.constant(std::vector(order.begin(), order.end()));
+}
+
+PackedMatrix Weights::upload(Loader& loader) const {
+  PackedMatrix matrix = packer_->layout();
+  std::byte* data = loader.allocate(packer_->device_bytes());
+  std::byte* row_scales = data + packer_->tile_bytes(matrix.tiles);
+  matrix.data = data;
+  matrix.row_scales = reinterpret_cast<const float*>(row_scales);
+  if (matrix.format.levels == Levels::vector) {
+    const std::span<const int8_t> levels = packer_->encoding().codebook->levels;
+    matrix.codebook = loader.constant(std::vector(levels.begin(), levels.end()));
+  }
+
+  const int piece_tiles = std::max(static_cast<int>(UploadLane::kPieceBytes) / matrix.tile_bytes, 1);
+  for (int first = 0; first < matrix.tiles; first += piece_tiles) {
+    const int tiles = std::min(piece_tiles, matrix.tiles - first);
+    loader.uploader().submit([packer = packer_, first, tiles, data, row_scales](UploadLane& lane) {
+      const size_t bytes = packer->tile_bytes(tiles);
+      const std::span<std::byte> staged = lane.stage(bytes + packer->row_scale_bytes(tiles));
+      packer->pack(first, tiles, staged.data(), staged.data() + bytes, lane.strip());
+      lane.copy(data + packer->tile_bytes(first), staged.first(bytes));
+      if (staged.size() > bytes) lane.copy(row_scales + packer->row_scale_bytes(first), staged.subspan(bytes));
+    });
+  }
+  return matrix;
+}
+
+}  // namespace quire::cuda::gemm
