@@ -1,0 +1,9 @@
+#pragma once
+
+#include "backend/open.h"
+
+namespace quire::cpu {
+
+Backend open(const BackendOptions& options);
+
+}  // namespace quire::cpu

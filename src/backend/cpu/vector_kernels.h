@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/cpu/cache_layout.h"
+#include "backend/cpu/tier.h"
+
+// The inner loops that vector/ compiles for each tier.
+namespace quire::cpu {
+
+struct NormRow {
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  int width = 0;
+  const float* weight = nullptr;  // Either may be null.
+  const float* bias = nullptr;
+};
+
+struct RowKernels {
+  void (*normalise)(const NormRow& norm, const float* in, float* out);
+  void (*gate)(Activation activation, const float* gate, const float* up, int width, float* out);
+  // The greatest of `count` logits, or -infinity if there are none.
+  float (*greatest)(const float* logits, int count);
+  bool (*all_finite)(const float* logits, int count);
+  // The sum of mass_of(scaled_logit(logit, best, temperature)).
+  uint64_t (*mass)(const float* logits, int count, float best, float temperature);
+};
+
+// Keys are cut at multiples of this position. It is part of the numerics.
+inline constexpr int kSegment = 256;
+
+// The most query rows that any tier multiplies at once.
+inline constexpr int kMaxTileRows = 8;
+
+// Consecutive tokens of one sequence, with the query heads that share one KV head. Row r is head r % group of token
+// r / group.
+struct QueryBlock {
+  const CacheLayout* layout = nullptr;
+  const std::byte* head = nullptr;  // The KV head in page 0 of the cache.
+  const int32_t* pages = nullptr;   // The sequence's.
+  float scale = 1;
+  int group = 0;
+  int first_position = 0;
+  int tokens = 0;
+  const float* query = nullptr;
+  size_t query_stride = 0;
+  float* out = nullptr;
+  size_t out_stride = 0;
+};
+
+// A partial result has, for each row, padded_size weighted sums of values and then a tile's row that starts with the
+// greatest score and the sum of the weights. Rows whose position is before the segment are left alone.
+struct AttentionKernels {
+  // `workspace` holds (kMaxTileRows + 2 * padded_size) * kSegment floats.
+  void (*attend)(const QueryBlock& block, int segment, float* workspace, float* partial);
+  void (*merge)(const QueryBlock& block, int segment, const float* partial, float* total);
+  void (*finish)(const QueryBlock& block, const float* total);
+};
+
+#define QUIRE_DECLARE_VECTOR_KERNELS(tier)         \
+  namespace tier {                                 \
+  extern const RowKernels kRowKernels;             \
+  extern const AttentionKernels kAttentionKernels; \
+  }
+QUIRE_DECLARE_VECTOR_KERNELS(portable)
+QUIRE_DECLARE_VECTOR_KERNELS(avx2)
+QUIRE_DECLARE_VECTOR_KERNELS(avx512_vnni)
+QUIRE_DECLARE_VECTOR_KERNELS(neon)
+#undef QUIRE_DECLARE_VECTOR_KERNELS
+
+// The best that a CPU of `tier` can run.
+const RowKernels& row_kernels(Tier tier);
+
+}  // namespace quire::cpu
