@@ -1,0 +1,1 @@
+quire_library(models RECURSE PUBLIC quire_program)

@@ -1,0 +1,44 @@
+#include "program/builder.h"
+
+#include "program/passes.h"
+
+namespace quire {
+
+int Value::width() const { return builder->program().value(id).width; }
+
+Value Value::columns(int first, int count) const {
+  Program& program = builder->program();
+  const DType type = program.value(id).type;
+  return {builder, program.add_value({.width = count, .type = type, .parent = id, .first_column = first})};
+}
+
+Value& Value::operator+=(Value other) { return *this = builder->record(Add{.left = id, .right = other.id}, width()); }
+
+TensorPtr Scope::matrix(int rows, int columns, MatrixRole role) const {
+  return builder_->checkpoint().matrix(child("weight"), rows, columns, role);
+}
+
+std::vector<float> Scope::vector(const std::string& name, int size) const {
+  return builder_->checkpoint().vector(child(name), size);
+}
+
+bool Scope::has(const std::string& name) const { return builder_->checkpoint().contains(child(name)); }
+
+Builder::Builder(Checkpoint& checkpoint, const Numerics& numerics) : checkpoint_(checkpoint), numerics_(numerics) {
+  program_.dtype = numerics.dtype;
+}
+
+int Builder::add_cache(int kv_heads, int head_size) {
+  program_.caches.push_back({.kv_heads = kv_heads, .head_size = head_size, .type = numerics_.cache});
+  return static_cast<int>(program_.caches.size() - 1);
+}
+
+Program Builder::finish(Value logits) {
+  program_.logits = logits.id;
+  select_outputs_early(program_);
+  merge_projections(program_);
+  fuse(program_);
+  return std::move(program_);
+}
+
+}  // namespace quire

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "program/program.h"
+
+namespace quire {
+
+// The types that a program is recorded with.
+struct Numerics {
+  DType dtype = DType::f32;
+  DType activations = DType::f32;
+  DType cache = DType::f32;
+};
+
+class Builder;
+
+// An activation while a model is being recorded.
+struct Value {
+  Builder* builder = nullptr;
+  ValueId id = kNoValue;
+
+  int width() const;
+  // A view of `count` columns from `first`.
+  Value columns(int first, int count) const;
+  Value& operator+=(Value other);
+};
+
+// A prefix of tensor names: "model.layers.3.self_attn".
+class Scope {
+ public:
+  Scope(Builder& builder, std::string path) : builder_(&builder), path_(std::move(path)) {}
+
+  Scope operator[](const std::string& name) const { return {*builder_, child(name)}; }
+  Scope operator[](int index) const { return (*this)[std::to_string(index)]; }
+
+  // The matrix `<path>.weight`.
+  TensorPtr matrix(int rows, int columns, MatrixRole role) const;
+  // The vector `<path>.<name>`.
+  std::vector<float> vector(const std::string& name, int size) const;
+  bool has(const std::string& name) const;
+
+ private:
+  std::string child(const std::string& name) const { return path_.empty() ? name : path_ + '.' + name; }
+
+  Builder* builder_;
+  std::string path_;
+};
+
+// Records a model's ops. Asking for a weight declares its name and shape; asking for a cache declares its state.
+class Builder {
+ public:
+  Builder(Checkpoint& checkpoint, const Numerics& numerics);
+
+  Scope operator[](const std::string& name) { return {*this, name}; }
+  Checkpoint& checkpoint() { return checkpoint_; }
+  Program& program() { return program_; }
+
+  // Appends `op`, giving it a new output of `width` activations, or of `type`.
+  template <typename TypedOp>
+  Value record(TypedOp op, int width) {
+    return record(std::move(op), width, numerics_.activations);
+  }
+  template <typename TypedOp>
+  Value record(TypedOp op, int width, DType type) {
+    const ValueId out = op.out = program_.add_value({.width = width, .type = type});
+    program_.ops.emplace_back(std::move(op));
+    return {this, out};
+  }
+
+  int add_cache(int kv_heads, int head_size);
+
+  // The program, after the passes but not yet laid out.
+  Program finish(Value logits);
+
+ private:
+  Checkpoint& checkpoint_;
+  Numerics numerics_;
+  Program program_;
+};
+
+}  // namespace quire

@@ -1,0 +1,134 @@
+#include "program/passes.h"
+
+#include <algorithm>
+#include <map>
+
+namespace quire {
+namespace {
+
+ValueInfo& value_of(Program& program, ValueId id) { return program.values[static_cast<size_t>(id)]; }
+
+// A new value of the same width and type that owns its space.
+ValueId add_like(Program& program, ValueId id, Rows rows) {
+  const ValueInfo& model = program.value(id);
+  return program.add_value({.width = model.width, .type = model.type, .rows = rows});
+}
+
+bool can_merge(const Program& program, const Linear& first, const Linear& second) {
+  const Tensor& a = *first.weights.front();
+  const Tensor& b = *second.weights.front();
+  return first.in == second.in && first.activation == Activation::none && second.activation == Activation::none &&
+         program.value(first.out).type == program.value(second.out).type && a.encoding() == b.encoding() &&
+         std::ranges::equal(a.column_order(), b.column_order());
+}
+
+// Makes `into` compute `next` as well. Both old outputs become views of a wider one.
+void merge(Program& program, Linear& into, const Linear& next) {
+  const int left = program.value(into.out).width;
+  const int right = program.value(next.out).width;
+  const ValueId merged = add_like(program, into.out, program.value(into.out).rows);
+  value_of(program, merged).width = left + right;
+  value_of(program, into.out).parent = merged;
+  value_of(program, next.out).parent = merged;
+  value_of(program, next.out).first_column = left;
+  into.out = merged;
+
+  into.weights.insert(into.weights.end(), next.weights.begin(), next.weights.end());
+  if (!into.bias.empty() || !next.bias.empty()) {
+    into.bias.resize(static_cast<size_t>(left));
+    into.bias.insert(into.bias.end(), next.bias.begin(), next.bias.end());
+    into.bias.resize(static_cast<size_t>(left) + static_cast<size_t>(right));
+  }
+}
+
+std::vector<int> count_readers(Program& program) {
+  std::vector<int> readers(program.values.size());
+  for (Op& op : program.ops) {
+    for (const ValueId* input : operands_of(op).inputs) {
+      for (ValueId id = *input; id != kNoValue; id = program.value(id).parent) ++readers[static_cast<size_t>(id)];
+    }
+  }
+  return readers;
+}
+
+bool fuse_gate(const Program& program, const std::vector<int>& readers, Op& previous, const Op& next) {
+  auto* linear = std::get_if<Linear>(&previous);
+  const auto* gate = std::get_if<Gate>(&next);
+  if (linear == nullptr || gate == nullptr || linear->weights.size() != 2) return false;
+  const ValueInfo& left = program.value(gate->gate);
+  const ValueInfo& right = program.value(gate->up);
+  const bool are_halves = left.parent == linear->out && right.parent == linear->out && left.first_column == 0 &&
+                          right.first_column == left.width && left.width == linear->weights[0]->rows() &&
+                          left.width == linear->weights[1]->rows();
+  if (!are_halves || readers[static_cast<size_t>(linear->out)] != 2) return false;
+  linear->gated = true;
+  linear->activation = gate->activation;
+  linear->out = gate->out;
+  return true;
+}
+
+bool fuse_add(Op& previous, Op& next) {
+  const auto* add = std::get_if<Add>(&previous);
+  auto* norm = std::get_if<Norm>(&next);
+  if (add == nullptr || norm == nullptr || norm->in != add->out || norm->addend != kNoValue) return false;
+  norm->in = add->left;
+  norm->addend = add->right;
+  norm->sum = add->out;
+  previous = std::move(next);
+  return true;
+}
+
+}  // namespace
+
+void select_outputs_early(Program& program) {
+  auto tail = program.ops.end();
+  while (tail != program.ops.begin() && !std::holds_alternative<Attention>(*(tail - 1)) &&
+         !std::holds_alternative<Embed>(*(tail - 1))) {
+    --tail;
+  }
+
+  std::vector<Op> selections;
+  std::map<ValueId, ValueId> selected;
+  for (auto op = tail; op != program.ops.end(); ++op) {
+    const Operands operands = operands_of(*op);
+    for (ValueId* input : operands.inputs) {
+      const ValueId parent = program.value(*input).parent;
+      if (parent != kNoValue) value_of(program, *input).rows = program.value(parent).rows;
+      if (program.value(*input).rows == Rows::outputs) continue;
+      const auto [entry, is_new] = selected.try_emplace(*input);
+      if (is_new) {
+        entry->second = add_like(program, *input, Rows::outputs);
+        selections.emplace_back(SelectOutputs{.in = *input, .out = entry->second});
+      }
+      *input = entry->second;
+    }
+    for (const ValueId* output : operands.outputs) value_of(program, *output).rows = Rows::outputs;
+  }
+  program.ops.insert(tail, selections.begin(), selections.end());
+}
+
+void merge_projections(Program& program) {
+  std::vector<Op> kept;
+  for (Op& op : program.ops) {
+    auto* previous = kept.empty() ? nullptr : std::get_if<Linear>(&kept.back());
+    const auto* next = std::get_if<Linear>(&op);
+    if (previous != nullptr && next != nullptr && can_merge(program, *previous, *next)) {
+      merge(program, *previous, *next);
+    } else {
+      kept.push_back(std::move(op));
+    }
+  }
+  program.ops = std::move(kept);
+}
+
+void fuse(Program& program) {
+  const std::vector<int> readers = count_readers(program);
+  std::vector<Op> kept;
+  for (Op& op : program.ops) {
+    const bool fused = !kept.empty() && (fuse_gate(program, readers, kept.back(), op) || fuse_add(kept.back(), op));
+    if (!fused) kept.push_back(std::move(op));
+  }
+  program.ops = std::move(kept);
+}
+
+}  // namespace quire
