@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/flags.h"
+
+namespace quire {
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // The setters write into this object.
+  virtual Flags flags() = 0;
+
+  // Returns the exit status.
+  virtual int run() = 0;
+};
+
+std::unique_ptr<Command> make_bench_command();
+
+}  // namespace quire

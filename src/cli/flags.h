@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace quire {
+
+// One flag of a command. Its setter is called once for each value; an Error from it is reported with the flag's name.
+struct Flag {
+  enum class Kind { value, list, toggle, positional };
+
+  std::string names;        // "--quantization,-q"
+  std::string placeholder;  // "N", "PATH"
+  std::string help;
+  Kind kind = Kind::value;
+  std::function<void(const std::string&)> set;  // A toggle gets "true" for --name and "false" for --no-name.
+};
+
+using Flags = std::vector<Flag>;
+
+// Each reads the whole of `text` or fails. An integer takes vLLM's suffixes: 1k is 1000 and 1K is 1024, and likewise
+// for m, g and t.
+void parse_value(const std::string& text, std::string& target);
+void parse_value(const std::string& text, bool& target);
+void parse_value(const std::string& text, int& target);
+void parse_value(const std::string& text, size_t& target);
+void parse_value(const std::string& text, double& target);
+
+template <typename T>
+void parse_value(const std::string& text, std::optional<T>& target) {
+  parse_value(text, target.emplace());
+}
+
+template <typename T>
+void parse_value(const std::string& text, std::vector<T>& target) {
+  parse_value(text, target.emplace_back());
+}
+
+// A setter that parses into `target`, which must outlive it.
+template <typename T>
+std::function<void(const std::string&)> into(T& target) {
+  return [&target](const std::string& text) { parse_value(text, target); };
+}
+
+}  // namespace quire

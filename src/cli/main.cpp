@@ -1,0 +1,63 @@
+#include <array>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/flag_parser.h"
+
+namespace quire {
+namespace {
+
+struct CommandEntry {
+  std::string_view name;
+  std::string_view summary;
+  std::string_view example;
+  std::unique_ptr<Command> (*make)();
+};
+
+constexpr std::array kCommands = {
+    CommandEntry{"bench", "Measure prefill and decode rates", "quire bench model.gguf --threads 4", make_bench_command},
+};
+
+void print_usage(std::FILE* stream) {
+  fmt::print(stream, "Quire serves language models, with the same bits every time.\n\nUsage: quire COMMAND ...\n\n");
+  for (const CommandEntry& entry : kCommands) fmt::print(stream, "  {:<11}{}\n", entry.name, entry.summary);
+  fmt::print(stream, "\n`quire COMMAND --help` lists a command's flags, and `quire --version` gives the version.\n");
+}
+
+int run(const std::vector<std::string>& arguments) {
+  if (arguments.empty()) {
+    print_usage(stderr);
+    return 1;
+  }
+  const std::string& name = arguments.front();
+  if (name == "--help" || name == "-h") {
+    print_usage(stdout);
+    return 0;
+  }
+  if (name == "--version") {
+    fmt::print("quire {}\n", QUIRE_VERSION);
+    return 0;
+  }
+  for (const CommandEntry& entry : kCommands) {
+    if (entry.name != name) continue;
+    const std::unique_ptr<Command> command = entry.make();
+    const bool parsed = parse_flags("quire " + name, std::string(entry.summary), std::string(entry.example),
+                                    command->flags(), {arguments.begin() + 1, arguments.end()});
+    return parsed ? command->run() : 0;
+  }
+  fail("there is no command '{}'; see `quire --help`", name);
+}
+
+}  // namespace
+}  // namespace quire
+
+int main(int argc, char** argv) {
+  try {
+    return quire::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    quire::log_line(quire::LogLevel::error, error.what());
+    return 1;
+  }
+}

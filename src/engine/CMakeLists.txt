@@ -1,0 +1,1 @@
+quire_library(engine PUBLIC quire_models quire_backend)

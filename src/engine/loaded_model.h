@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/compiler.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/info.h"
+#include "engine/options.h"
+
+namespace quire {
+
+// A model that is ready on its device. Each member uses those above it.
+struct LoadedModel {
+  EngineInfo info;
+  Backend backend;
+  std::unique_ptr<Buffer> cache;
+  std::unique_ptr<Executable> executable;
+};
+
+// Records the model, plans memory and logs the plan, and only then reads the weights.
+LoadedModel load_model(Checkpoint& checkpoint, const EngineOptions& options);
+
+}  // namespace quire

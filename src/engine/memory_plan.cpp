@@ -1,0 +1,68 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "base/log.h"
+
+namespace quire {
+namespace {
+
+constexpr size_t kUsualHostCacheBytes = size_t{4} << 30;
+constexpr size_t kMaxPages = size_t{1} << 22;
+// However few sequences may run at once, the prefix cache is worth room for this many.
+constexpr int kLeastCachedSequences = 16;
+
+size_t default_cache_bytes(const DeviceInfo& device, size_t spare, size_t context_bytes) {
+  // Memory that the host also lives on is never filled: the system and the mapped files need the rest.
+  if (!device.is_accelerator) return std::min(spare / 2, std::max(kUsualHostCacheBytes, context_bytes));
+  return device.shares_host_memory ? spare / 2 : spare;
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, const CompilePlan& needs,
+                       const CompileOptions& limits, const EngineOptions& options) {
+  MemoryPlan plan{.budget_bytes = memory.available, .max_model_len = limits.max_length};
+  if (device.is_accelerator && !options.kv_cache_memory_bytes) {
+    const auto share = static_cast<size_t>(static_cast<double>(memory.total) * options.gpu_memory_utilization);
+    plan.budget_bytes = std::min(share, memory.available);
+  }
+  const size_t fixed = needs.weight_bytes + needs.working_bytes;
+  if (fixed > plan.budget_bytes) {
+    fail(ErrorKind::exhausted, "the model needs {} for weights and {} to work in, but the budget on {} is {}",
+         format_bytes(needs.weight_bytes), format_bytes(needs.working_bytes), device.description,
+         format_bytes(plan.budget_bytes));
+  }
+
+  const size_t spare = plan.budget_bytes - fixed;
+  const auto context_pages = static_cast<size_t>(ceil_div<int64_t>(limits.max_length, device.page_tokens));
+  size_t pages = 0;
+  if (options.kv_cache_memory_bytes) {
+    if (*options.kv_cache_memory_bytes > spare) {
+      fail(ErrorKind::exhausted, "--kv-cache-memory-bytes is {}, but {} has only {} left after the model",
+           format_bytes(*options.kv_cache_memory_bytes), device.description, format_bytes(spare));
+    }
+    pages = *options.kv_cache_memory_bytes / needs.page_bytes;
+  } else {
+    const size_t useful = context_pages * static_cast<size_t>(std::max(limits.max_sequences, kLeastCachedSequences));
+    pages = std::min(useful, default_cache_bytes(device, spare, context_pages * needs.page_bytes) / needs.page_bytes);
+  }
+  plan.pages = static_cast<int>(std::min(pages, kMaxPages));
+
+  if (plan.pages == 0) {
+    fail(ErrorKind::exhausted, "the KV cache has no room for one page of {} bytes", needs.page_bytes);
+  }
+  if (std::cmp_less(plan.pages, context_pages)) {
+    plan.max_model_len = plan.pages * device.page_tokens;
+    if (options.max_model_len) {
+      fail(ErrorKind::exhausted,
+           "--max-model-len {} needs {} of KV cache, but there is {}; the largest length that fits is {}",
+           limits.max_length, format_bytes(context_pages * needs.page_bytes),
+           format_bytes(static_cast<size_t>(plan.pages) * needs.page_bytes), plan.max_model_len);
+    }
+  }
+  return plan;
+}
+
+}  // namespace quire

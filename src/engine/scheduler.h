@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/batch.h"
+#include "engine/info.h"
+#include "engine/sequence.h"
+
+namespace quire {
+
+// One forward pass, and whose each of its output rows is.
+struct Step {
+  struct Output {
+    SequencePtr sequence;
+    int position = 0;
+    bool is_pick() const { return position >= sequence->prompt_size() - 1; }
+  };
+
+  Batch batch;
+  std::vector<Output> outputs;
+};
+
+// Decides what runs in each step and which pages it holds. It has no device code, and no thread of its own.
+//
+// Pages are published when their computation is enqueued and are released at once, even with a step in flight. Both
+// are safe because a device runs steps in order, and within a step writes a layer's cache before reading it.
+class Scheduler {
+ public:
+  explicit Scheduler(const EngineInfo& info);
+
+  void add(const SequencePtr& sequence);
+  void remove(Sequence& sequence);
+
+  // The step before the latest must have been committed. The batch is empty where nothing can run yet.
+  Step schedule();
+
+  // Every sequence, running or waiting.
+  std::vector<SequencePtr> sequences() const;
+  void forget_prefixes() { cache_.forget_prefixes(); }
+
+  // All but the counts of steps and generated tokens.
+  EngineStats stats() const;
+
+ private:
+  using Queue = std::map<std::pair<int64_t, RequestId>, SequencePtr>;
+  static Queue::key_type key_of(const Sequence& sequence) { return {sequence.request.priority, sequence.id}; }
+
+  bool has_room(const Step& step) const;
+  bool grow(Sequence& sequence);
+  bool admit(Sequence& sequence);
+  void preempt_last();
+  void enqueue(const SequencePtr& sequence, Step& step);
+  void release(Sequence& sequence);
+
+  bool shares_pages(const Sequence& sequence) const;
+  void hash_pages(Sequence& sequence, int pages) const;
+  void publish(Sequence& sequence);
+
+  EngineInfo info_;
+  PageCache cache_;
+  Queue running_;
+  Queue waiting_;
+  EngineStats totals_;
+};
+
+}  // namespace quire

@@ -1,0 +1,143 @@
+#include "engine/stepper.h"
+
+#include <algorithm>
+
+namespace quire {
+
+Stepper::Stepper(const EngineInfo& info, Executable& executable)
+    : info_(info), executable_(executable), scheduler_(info) {
+  sampling_.sampled_tokens = info.sampled_tokens;
+}
+
+void Stepper::add(const SequencePtr& sequence) {
+  if (sequence->computable_end() == 0) return report(sequence, {.finish = FinishReason::length});
+  sequences_.emplace(sequence->id, sequence);
+  scheduler_.add(sequence);
+}
+
+void Stepper::cancel(RequestId id) {
+  if (const auto entry = sequences_.find(id); entry != sequences_.end()) {
+    report(SequencePtr(entry->second), {.finish = FinishReason::cancelled});
+  }
+}
+
+void Stepper::finish_all(FinishReason reason, const std::optional<Error>& error) {
+  for (const SequencePtr& sequence : scheduler_.sequences()) report(sequence, {.finish = reason, .error = error});
+  in_flight_.reset();
+}
+
+int Stepper::step() {
+  Step next = scheduler_.schedule();
+  const auto tokens = static_cast<int>(next.batch.tokens.size());
+  if (tokens > 0) executable_.forward(next.batch);
+  if (in_flight_) {
+    executable_.collect(result_);
+    commit(*in_flight_);
+    in_flight_.reset();
+  }
+  if (tokens > 0) {
+    prepare_sampling(next);
+    executable_.sample(sampling_);
+    in_flight_ = std::move(next);
+    ++steps_;
+  }
+  return tokens;
+}
+
+void Stepper::prepare_sampling(const Step& step) {
+  sampling_.rows.clear();
+  sampling_.edits.clear();
+  sampling_.masks.clear();
+  for (const Step::Output& row : step.outputs) {
+    const Sequence& sequence = *row.sequence;
+    if (!sequence.finished && row.is_pick()) {
+      try {
+        sequence.picker.append_row(sequence.reply(), sampling_);
+      } catch (const Error& error) {
+        fail_request(row.sequence, error);
+      }
+    } else if (!sequence.finished) {
+      const TokenId next = sequence.tokens[static_cast<size_t>(row.position) + 1];
+      sampling_.rows.push_back(scoring_row(next, sequence.request.sampling));
+    }
+    // A sequence that ended after this step was enqueued keeps its row, which nobody reads.
+    if (sequence.finished) sampling_.rows.push_back({.forced_token = 0});
+  }
+}
+
+void Stepper::commit(const Step& step) {
+  std::span<const float> logits = result_.logits;
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    const Step::Output& row = step.outputs[i];
+    const size_t width = sampling_.rows[i].return_logits ? static_cast<size_t>(info_.vocabulary) : 0;
+    try {
+      if (!row.sequence->finished) commit_output(row, result_.rows[i], logits.first(width));
+    } catch (const Error& error) {
+      fail_request(row.sequence, error);
+    }
+    logits = logits.subspan(width);
+  }
+}
+
+void Stepper::commit_output(const Step::Output& row, const SampleOutput& output, std::span<const float> logits) {
+  if (output.status == SampleStatus::not_finite) {
+    fail(ErrorKind::internal, "the model's logits at position {} are not finite: its weights are bad, or {} overflowed",
+         row.position, name_of(info_.dtype));
+  }
+  if (output.status == SampleStatus::all_banned) {
+    fail("the request's constraints together allow no token at position {}", row.position + 1);
+  }
+  Sequence& sequence = *row.sequence;
+  const SamplingParams& sampling = sequence.request.sampling;
+  const int alternatives = (row.is_pick() ? sampling.logprobs : sampling.prompt_logprobs).value_or(0);
+  ScoredToken scored = to_scored_token(output, logits, alternatives, sampling.return_logits);
+
+  Update update;
+  if (row.is_pick()) {
+    --sequence.picks_in_flight;
+    sequence.tokens.push_back(output.token);
+    ++generated_tokens_;
+    if (sequence.reply().size() == 1) sequence.stats.first_token = Clock::now();
+    update.tokens.push_back(std::move(scored));
+    if (std::ranges::find(sampling.stop_tokens, output.token) != sampling.stop_tokens.end()) {
+      update.finish = FinishReason::stop;
+    } else if (std::ssize(sequence.reply()) == sampling.max_tokens) {
+      update.finish = FinishReason::length;
+    } else {
+      sequence.picker.accept(output.token);
+    }
+  } else {
+    sequence.prompt_scores.push_back(std::move(scored));
+    if (sampling.max_tokens > 0 || row.position + 1 < sequence.scoring_end()) return;
+    update.finish = FinishReason::length;
+  }
+  update.prompt_scores = std::exchange(sequence.prompt_scores, {});
+  report(row.sequence, std::move(update));
+}
+
+void Stepper::fail_request(const SequencePtr& sequence, const Error& error) {
+  report(sequence, {.finish = FinishReason::error, .error = error});
+}
+
+void Stepper::report(const SequencePtr& sequence, Update update) {
+  if (update.finish) {
+    sequence->finished = true;
+    scheduler_.remove(*sequence);
+    sequences_.erase(sequence->id);
+  }
+  update.stats = sequence->stats;
+  updates_.emplace_back(sequence, std::move(update));
+}
+
+void Stepper::deliver() {
+  for (auto& [sequence, update] : std::exchange(updates_, {})) sequence->request.on_update(std::move(update));
+}
+
+EngineStats Stepper::stats() const {
+  EngineStats stats = scheduler_.stats();
+  stats.steps = steps_;
+  stats.generated_tokens = generated_tokens_;
+  return stats;
+}
+
+}  // namespace quire

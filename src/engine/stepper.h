@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/compiler.h"
+#include "engine/scheduler.h"
+
+namespace quire {
+
+// Drives an executable one step at a time, always with the next step enqueued before the last one's results are read.
+class Stepper {
+ public:
+  Stepper(const EngineInfo& info, Executable& executable);
+
+  void add(const SequencePtr& sequence);
+  void cancel(RequestId id);
+  void finish_all(FinishReason reason, const std::optional<Error>& error);
+  void forget_prefixes() { scheduler_.forget_prefixes(); }
+
+  bool is_idle() const { return sequences_.empty() && !in_flight_; }
+
+  // Enqueues a step and commits the one before. Returns how many tokens it enqueued.
+  int step();
+
+  // Calls `on_update` for all that has happened since the last call.
+  void deliver();
+
+  EngineStats stats() const;
+
+ private:
+  void commit(const Step& step);
+  void commit_output(const Step::Output& row, const SampleOutput& output, std::span<const float> logits);
+  void prepare_sampling(const Step& step);
+  void report(const SequencePtr& sequence, Update update);
+  void fail_request(const SequencePtr& sequence, const Error& error);
+
+  EngineInfo info_;
+  Executable& executable_;
+  Scheduler scheduler_;
+  std::unordered_map<RequestId, SequencePtr> sequences_;
+  std::optional<Step> in_flight_;
+  SampleBatch sampling_;  // Of the step in flight.
+  SampleResult result_;
+  std::vector<std::pair<SequencePtr, Update>> updates_;
+  uint64_t steps_ = 0;
+  uint64_t generated_tokens_ = 0;
+};
+
+}  // namespace quire

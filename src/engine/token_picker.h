@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/batch.h"
+#include "engine/request.h"
+
+namespace quire {
+
+// Turns one request's sampling settings, and its reply so far, into rows for the device's sampler.
+class TokenPicker {
+ public:
+  // `request` must outlive the picker.
+  TokenPicker(const Request& request, int vocabulary);
+
+  // Appends the row that picks the token after `reply`. If the constraint throws, no row is appended.
+  void append_row(std::span<const TokenId> reply, SampleBatch& batch) const;
+
+  void accept(TokenId token);
+
+ private:
+  struct Standing {
+    size_t edit = 0;  // An index into `edits_`.
+    float bias = 0;   // From logit_bias.
+    int count = 0;    // In the reply.
+  };
+
+  Standing& standing_of(TokenId token);
+  void append_edits(std::span<const TokenId> reply, SampleBatch& batch) const;
+  int32_t append_mask(SampleBatch& batch) const;
+
+  const Request& request_;
+  size_t mask_words_;
+  std::vector<LogitEdit> edits_;
+  std::unordered_map<TokenId, Standing> standings_;
+  std::vector<uint32_t> allowed_;  // A mask; empty allows all.
+};
+
+// The row that scores a known token.
+SampleRow scoring_row(TokenId token, const SamplingParams& sampling);
+
+// `logits` is the row's logits where it asked for them, and else empty. `alternatives` is how many to report.
+ScoredToken to_scored_token(const SampleOutput& output, std::span<const float> logits, int alternatives,
+                            bool keep_logits);
+
+}  // namespace quire
