@@ -136,7 +136,7 @@ QUIRE_PORTABLE float level_at(const Format& format, const Block& block, int row,
 
 QUIRE_PORTABLE Block block_of(const PackedMatrix& matrix, int tile, int block) {
   const std::byte* start = matrix.data + int64_t{tile} * matrix.tile_bytes;
-  return {start + block * matrix.format.code_bytes, start + matrix.scales_at + block * matrix.format.scale_bytes,
+  return {start + block * matrix.format.code_bytes, start + scales_of(matrix.format, matrix.scales_at, block),
           matrix.format.has_row_scale ? matrix.row_scales + tile * kTileRows : nullptr, matrix.codebook};
 }
 

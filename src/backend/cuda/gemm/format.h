@@ -36,6 +36,7 @@ struct Format {
   // A record serves all of a tile's rows for 2^record_shift columns. It starts with the scales; a field at 0 is absent.
   int record_shift = 0;
   int record_bytes = 0;
+  int block_shift = 0;  // 2^this blocks share a record, where scales change less often than blocks.
   DType scale_type = DType::f32;
   int scale_row_shift = 0;  // 2^this rows share a scale.
   int minimums_at = 0;
@@ -77,6 +78,11 @@ struct PackedMatrix {
 constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); }
 
+// Where a block's records start in a tile.
+constexpr int scales_of(const Format& format, int scales_at, int block) {
+  return scales_at + (block >> format.block_shift) * format.scale_bytes;
+}
+
 constexpr Format dense_format(DType element) {
   return {.element = element, .code_bytes = kTileRows * kBlockColumns * static_cast<int>(size_of(element))};
 }
@@ -106,6 +112,7 @@ constexpr void lay_out_records(const Encoding& encoding, bool share_scales, Form
   const int columns = std::gcd(encoding.block, kBlockColumns);
   format.record_shift = log2_of(columns);
   format.group_shift = encoding.group != 0 ? log2_of(encoding.group) : format.record_shift;
+  if (encoding.group == 0) format.block_shift = log2_of(encoding.block) - format.record_shift;
   format.scale_type = encoding.scale_type;
   format.scale_row_shift = share_scales ? 3 : 0;
   const int scales = (kTileRows >> format.scale_row_shift) * static_cast<int>(size_of(encoding.scale_type));

@@ -36,7 +36,7 @@ struct Row {
   }
   std::byte* record(int column) const {
     const Format& format = layout.format;
-    return tile + layout.scales_at + column / kBlockColumns * format.scale_bytes +
+    return tile + scales_of(format, layout.scales_at, column / kBlockColumns) +
            (column % kBlockColumns >> format.record_shift) * format.record_bytes;
   }
 };
@@ -177,7 +177,7 @@ void lay_out_tile(PackedMatrix& layout) {
   const int last_columns = layout.columns % kBlockColumns;
   layout.scales_at = format.levels == Levels::vector ? divide_up(layout.columns, kBlockColumns) * format.code_bytes
                                                      : divide_up(steps * format.code_bits, kBlockSteps) * kWarpBytes;
-  layout.tile_bytes = layout.scales_at + layout.columns / kBlockColumns * format.scale_bytes +
+  layout.tile_bytes = scales_of(format, layout.scales_at, layout.columns / kBlockColumns) +
                       round_up((last_columns >> format.record_shift) * format.record_bytes, 16);
 }
 

@@ -31,12 +31,12 @@ __device__ __forceinline__ void fetch_part(uint32_t to, const void* from, int by
 
 __device__ __forceinline__ void end_fetch_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
+// The instruction takes only a constant. Predicates cost less than a ladder of branches.
 template <int kPending = 0>
 __device__ __forceinline__ void await_fetch_groups(int pending) {
-  if constexpr (kPending < kMaxStreamStages - 2) {
-    if (pending != kPending) return await_fetch_groups<kPending + 1>(pending);
-  }
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  asm volatile("{ .reg .pred p; setp.eq.s32 p, %0, %1; @p cp.async.wait_group %1; }" ::"r"(pending), "n"(kPending)
+               : "memory");
+  if constexpr (kPending < kMaxStreamStages - 2) await_fetch_groups<kPending + 1>(pending);
 }
 
 __device__ __forceinline__ void await_barrier(int barrier, int threads) {
@@ -163,13 +163,12 @@ class StreamWarp {
         visit(row * kSharedRowBytes + own, start + row * (weights.tile_bytes >> 4));
     } else {
       const auto visit_run = [&](int to, int from, int bytes) {
-#pragma unroll Source::kUnroll
         for (int at = 0; at < bytes; at += kWarpBytes) {
           if (at + kWarpBytes <= bytes || at + own < bytes) visit(to + at + own, start + from + at);
         }
       };
       visit_run(0, cursor.block * packing.code_bytes, packing.code_bytes);
-      visit_run(packing.code_bytes, weights.scales_at + cursor.block * packing.scale_bytes, packing.scale_bytes);
+      visit_run(packing.code_bytes, scales_of(packing, weights.scales_at, cursor.block), packing.scale_bytes);
       if (packing.has_row_scale && lane() < 4) {
         visit(packing.code_bytes + packing.scale_bytes + own, weights.row_scales + tile * kTileRows + lane() * 4);
       }
@@ -182,17 +181,21 @@ class StreamWarp {
   }
 
   __device__ __forceinline__ void fetch_inputs(Cursor cursor, int stage) const {
-    const int column = cursor.block * kBlockColumns + lane() * 8;
-    const int bytes = max(min(product_.weights.columns - column, 8), 0) * 2;
+    const int columns = product_.weights.columns - cursor.block * kBlockColumns;
     const int stride = product_.in.stride;
-    const uint16_t* from = static_cast<const uint16_t*>(product_.in.data) + int64_t{first_token() + chain_} * stride +
-                           (bytes != 0 ? column : 0);
-    uint32_t to = inputs_at(stage) + chain_ * kSharedRowBytes + lane() * 16;
+    const uint16_t* from = static_cast<const uint16_t*>(product_.in.data) + int64_t{first_token()} * stride +
+                           cursor.block * kBlockColumns + (lane() * 8 < columns ? lane() * 8 : 0);
+    const uint32_t to = inputs_at(stage) + lane() * 16;
+    if (columns >= kBlockColumns) {
+#pragma unroll(kTokenTiles)
+      for (int token = chain_; token < tokens(); token += shape_.chains) {
+        fetch(to + token * kSharedRowBytes, from + token * stride);
+      }
+      return;
+    }
 #pragma unroll 1
     for (int token = chain_; token < tokens(); token += shape_.chains) {
-      fetch_part(to, from, bytes);
-      from += shape_.chains * stride;
-      to += shape_.chains * kSharedRowBytes;
+      fetch_part(to + token * kSharedRowBytes, from + token * stride, max(min(columns - lane() * 8, 8), 0) * 2);
     }
   }
 

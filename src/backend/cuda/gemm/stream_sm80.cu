@@ -5,7 +5,6 @@ namespace {
 
 struct AnyFormat {
   static constexpr bool kDense = false;
-  static constexpr int kUnroll = 1;
   static __device__ __forceinline__ const Format& format(const Product& product) { return product.weights.format; }
 };
 

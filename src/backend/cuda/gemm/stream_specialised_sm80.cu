@@ -16,7 +16,6 @@ consteval Format format_of(Common common) {
 template <Common kCommon>
 struct Fixed {
   static constexpr bool kDense = kCommon == Common::dense;
-  [[maybe_unused]] static constexpr int kUnroll = 8;
   static __host__ __device__ __forceinline__ Format format(const Product& /*product*/) {
     constexpr Format kFormat = format_of(kCommon);
     return kFormat;

@@ -1,0 +1,2 @@
+quire_test(cuda_packing SOURCES packing_test.cpp LIBRARIES quire_cuda_backend)
+quire_test(cuda_gemm GPU SOURCES linear_test.cpp rig.cpp LIBRARIES quire_cuda_backend)
