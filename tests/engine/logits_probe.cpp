@@ -1,0 +1,34 @@
+// Reads token ids from standard input and writes the raw fp32 logits that follow each of them to standard output.
+
+#include <cstdio>
+#include <iostream>
+#include <iterator>
+
+#include "base/log.h"
+#include "cli/engine_flags.h"
+#include "cli/flag_parser.h"
+#include "engine/run_requests.h"
+
+int main(int argc, char** argv) try {
+  using namespace quire;
+  CheckpointOptions checkpoint;
+  EngineOptions options;
+  Flags flags;
+  add_checkpoint_flags(flags, checkpoint);
+  add_engine_flags(flags, options);
+  if (!parse_flags("logits_probe", "", "echo 1 2 3 | logits_probe MODEL", flags, {argv + 1, argv + argc})) return 0;
+
+  Engine engine(*open_checkpoint(checkpoint), options);
+  const Update reply = run_request(
+      engine, {.prompt = {std::istream_iterator<TokenId>(std::cin), {}},
+               .sampling = {.temperature = 0, .max_tokens = 1, .prompt_logprobs = 0, .return_logits = true}});
+  if (reply.error) throw Error(*reply.error);
+  for (const auto* scores : {&reply.prompt_scores, &reply.tokens}) {
+    for (const ScoredToken& score : *scores)
+      std::fwrite(score.logits.data(), sizeof(float), score.logits.size(), stdout);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  quire::log_line(quire::LogLevel::error, error.what());
+  return 1;
+}

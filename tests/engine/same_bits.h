@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/random_checkpoint.h"
+
+namespace quire {
+
+// How hard one model is driven.
+struct Reach {
+  int length = 0;   // Of a text.
+  int streams = 0;  // Every batch size up to this one is run.
+};
+
+// What the same-bits suite needs to know of a backend. Each of its two programs defines same_bits_target().
+struct SameBitsTarget {
+  std::string device;
+  Reach far;   // Past several attention segments and every batch size at which a kernel changes.
+  Reach near;  // For each of the many encodings.
+  ModelShape large_shape;
+  std::vector<BackendOptions> equivalents;  // Settings that must change no bit.
+};
+
+SameBitsTarget same_bits_target();
+
+}  // namespace quire
