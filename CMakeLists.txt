@@ -36,3 +36,6 @@ if(QUIRE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# What users run, without the tests.
+add_custom_target(product DEPENDS quire $<TARGET_NAME_IF_EXISTS:quire_cuda>)

@@ -1,0 +1,100 @@
+"""Runs clang-format, clang-tidy, ruff and mypy over the whole tree. It needs a finished build in build/."""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
+# clang-tidy takes seconds a file, so a pass is remembered under a hash of all that the file includes.
+PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "clang-tidy"
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: Path
+    flags: list[str]
+    includes: list[Path]
+
+
+def project_files(*patterns: str) -> list[Path]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns]
+    return [ROOT / name for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines()]
+
+
+def includes_by_object() -> dict[str, list[Path]]:
+    listing = subprocess.check_output(["ninja", "-t", "deps"], cwd=BUILD, text=True)
+    blocks = [block.splitlines() for block in listing.strip().split("\n\n")]
+    return {lines[0].split(": ")[0]: [BUILD / line.strip() for line in lines[1:]] for lines in blocks}
+
+
+def clang_flags(words: list[str]) -> list[str]:
+    flags = [word for word in words if word.startswith(("-D", "-I", "-m", "-std="))]
+    for word, following in zip(words, words[1:], strict=False):
+        if word == "-isystem":
+            flags += [word, following]
+    return flags
+
+
+def translation_units() -> list[Unit]:
+    ours = set(project_files("*.cpp"))
+    includes = includes_by_object()
+    units = []
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"])
+        if Path(entry["file"]) in ours:
+            units.append(Unit(Path(entry["file"]), clang_flags(words), includes[words[words.index("-o") + 1]]))
+    return units
+
+
+@cache
+def content_hash(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def tidy(unit: Unit) -> bool:
+    contents = b"".join(content_hash(path) for path in [ROOT / ".clang-tidy", unit.source, *unit.includes])
+    record = PASSES / hashlib.sha256(" ".join(unit.flags).replace(str(ROOT), "").encode() + contents).hexdigest()
+    if record.exists():
+        return True
+    command = ["clang-tidy-19", "--quiet", str(unit.source), "--", *unit.flags]
+    result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    record.touch()
+    return True
+
+
+def tidy_all() -> bool:
+    PASSES.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(tidy, translation_units())))
+
+
+def passes(*command: str | Path) -> bool:
+    return subprocess.run(command, cwd=ROOT).returncode == 0
+
+
+def main() -> int:
+    results = {
+        "clang-format": passes("clang-format-19", "-n", "--Werror", *project_files("*.h", "*.cpp", "*.cu", "*.cuh")),
+        "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet"),
+        "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),
+        "mypy": passes(sys.executable, "-m", "mypy"),
+        "clang-tidy": tidy_all(),
+    }
+    for name, passed in results.items():
+        print(f"{name}: {'clean' if passed else 'FAILED'}")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
