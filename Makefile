@@ -28,6 +28,9 @@ test-emulated: build-tests
 lint: build-tests
 	$(PYTHON) scripts/lint.py
 
+cuda-all:
+	$(MAKE) build CMAKE_FLAGS='$(CMAKE_FLAGS) -DQUIRE_CUDA_TARGETS=all'
+
 clean:
 	rm -rf build build-*
 

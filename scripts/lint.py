@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,7 @@ def clang_flags(words: list[str]) -> list[str]:
     return flags
 
 
-def translation_units() -> list[Unit]:
+def host_units() -> list[Unit]:
     ours = set(project_files("*.cpp"))
     includes = includes_by_object()
     units = []
@@ -52,6 +53,23 @@ def translation_units() -> list[Unit]:
         if Path(entry["file"]) in ours:
             units.append(Unit(Path(entry["file"]), clang_flags(words), includes[words[words.index("-o") + 1]]))
     return units
+
+
+def kernel_units() -> list[Unit]:
+    """nvcc's sources, which the compilation database lacks. clang reads their device code without compiling it."""
+    nvcc = shutil.which("nvcc")
+    if nvcc is None:
+        print("nvcc is not on the PATH, so clang-tidy does not read the CUDA kernels")
+        return []
+    toolkit = Path(nvcc).resolve().parents[1]
+    # clang 19's CUDA prelude includes a header that CUDA 13 no longer has.
+    stand_ins = BUILD / "lint"
+    stand_ins.mkdir(exist_ok=True)
+    (stand_ins / "texture_fetch_functions.h").touch()
+    flags = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-std=c++20", f"-I{ROOT / 'src'}"]
+    flags += ["-idirafter", str(stand_ins), "-isystem", str(toolkit / "include" / "cccl")]
+    headers = project_files("src/backend/*.h", "src/backend/*.cuh")
+    return [Unit(source, flags, headers) for source in project_files("*.cu")]
 
 
 @cache
@@ -76,7 +94,7 @@ def tidy(unit: Unit) -> bool:
 def tidy_all() -> bool:
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(tidy, translation_units())))
+        return all(list(pool.map(tidy, host_units() + kernel_units())))
 
 
 def passes(*command: str | Path) -> bool:
