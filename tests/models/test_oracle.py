@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 from support import oracle
-from support.checkpoints import CONFIGS, LLAMA3_ROPE, random_model, save_model
 from support.paths import CHAT_MODEL, GPT2
+from support.random_models import CONFIGS, LLAMA3_ROPE, random_model, save_model
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(0, 331, 2100).tolist()
