@@ -1,4 +1,4 @@
-"""Runs clang-format, clang-tidy, ruff and mypy over the whole tree. It needs a finished build in build/."""
+"""Runs clang-format, clang-tidy, ruff and mypy over the tree, or over the paths given. It needs a finished build."""
 
 import hashlib
 import json
@@ -30,6 +30,11 @@ def project_files(*patterns: str) -> list[Path]:
     return [ROOT / name for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines()]
 
 
+def chosen_files(*patterns: str) -> list[Path]:
+    roots = [Path(argument).resolve() for argument in sys.argv[1:]] or [ROOT]
+    return [file for file in project_files(*patterns) if any(file.is_relative_to(root) for root in roots)]
+
+
 def includes_by_object() -> dict[str, list[Path]]:
     listing = subprocess.check_output(["ninja", "-t", "deps"], cwd=BUILD, text=True)
     blocks = [block.splitlines() for block in listing.strip().split("\n\n")]
@@ -45,7 +50,7 @@ def clang_flags(words: list[str]) -> list[str]:
 
 
 def host_units() -> list[Unit]:
-    ours = set(project_files("*.cpp"))
+    ours = set(chosen_files("*.cpp"))
     includes = includes_by_object()
     units = []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
@@ -69,7 +74,7 @@ def kernel_units() -> list[Unit]:
     flags = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-std=c++20", f"-I{ROOT / 'src'}"]
     flags += ["-idirafter", str(stand_ins), "-isystem", str(toolkit / "include" / "cccl")]
     headers = project_files("src/backend/*.h", "src/backend/*.cuh")
-    return [Unit(source, flags, headers) for source in project_files("*.cu")]
+    return [Unit(source, flags, headers) for source in chosen_files("*.cu")]
 
 
 @cache
@@ -102,10 +107,11 @@ def passes(*command: str | Path) -> bool:
 
 
 def main() -> int:
+    sources = chosen_files("*.h", "*.c", "*.cpp", "*.cu", "*.cuh")
     results = {
-        "clang-format": passes("clang-format-19", "-n", "--Werror", *project_files("*.h", "*.cpp", "*.cu", "*.cuh")),
-        "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet"),
-        "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),
+        "clang-format": not sources or passes("clang-format-19", "-n", "--Werror", *sources),
+        "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet", *sys.argv[1:]),
+        "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet", *sys.argv[1:]),
         "mypy": passes(sys.executable, "-m", "mypy"),
         "clang-tidy": tidy_all(),
     }
