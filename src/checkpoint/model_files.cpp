@@ -1,0 +1,156 @@
+#include "checkpoint/model_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/system.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kGguf = ".gguf";
+
+bool has(const std::vector<std::string>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// macOS leaves "._" companions beside the files that it copies.
+bool is_hidden(const std::string& name) { return fs::path(name).filename().string().starts_with('.'); }
+
+bool is_top_level_safetensors(const std::string& name) {
+  return name.ends_with(".safetensors") && name.find('/') == std::string::npos && !is_hidden(name);
+}
+
+// Vision projectors and importance matrices are GGUF files too.
+bool is_gguf_model(const std::string& name) {
+  const std::string file = lower_case(fs::path(name).filename().string());
+  return file.ends_with(kGguf) && !is_hidden(name) && file.find("mmproj") == std::string::npos &&
+         !file.starts_with("imatrix") && !file.ends_with(".imatrix.gguf");
+}
+
+struct SplitName {
+  std::string stem;
+  int count = 0;  // 0 for an unsplit file.
+};
+
+SplitName split_name(const std::string& name) {
+  constexpr std::string_view kForm = "-#####-of-#####.gguf";
+  if (name.size() >= kForm.size()) {
+    const size_t start = name.size() - kForm.size();
+    const auto fits = [](char form, char letter) {
+      return form == '#' ? letter >= '0' && letter <= '9' : form == letter;
+    };
+    if (std::equal(kForm.begin(), kForm.end(), &name[start], fits)) {
+      return {name.substr(0, start), std::stoi(name.substr(start + kForm.rfind('-') + 1))};
+    }
+  }
+  return {fs::path(name).replace_extension().string()};
+}
+
+bool ends_in_tag(const std::string& name, const std::string& tag) {
+  const std::string stem = "/" + lower_case(split_name(name).stem);
+  if (tag.empty() || lower_case(name) == tag) return true;
+  return stem.size() > tag.size() && stem.ends_with(tag) &&
+         std::string_view("-_./").find(stem[stem.size() - tag.size() - 1]) != std::string_view::npos;
+}
+
+SafetensorsFiles read_index(const fs::path& path) {
+  const Config map = read_config(path).child("weight_map");
+  if (map.json().empty()) fail("{} lists no tensors", map.origin());
+  SafetensorsFiles files;
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : map.json().items()) {
+    if (!file.is_string() || !stays_inside(file.get<std::string>())) {
+      fail("{} puts {} in {:.200}, which is not a file inside the model's folder", path.string(), tensor,
+           dump_json(file));
+    }
+    files.file_of_tensor[tensor] = *names.insert(file.get<std::string>()).first;
+  }
+  files.names.assign(names.begin(), names.end());
+  return files;
+}
+
+}  // namespace
+
+std::vector<std::string> list_folder(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  return {names.begin(), names.end()};
+}
+
+bool stays_inside(const std::string& name) {
+  return !name.empty() && !name.starts_with('/') && name.find('\0') == std::string::npos &&
+         ("/" + name + "/").find("/../") == std::string::npos;
+}
+
+bool holds_only_gguf(const std::vector<std::string>& names) {
+  return std::any_of(names.begin(), names.end(), is_gguf_model) &&
+         !(has(names, "config.json") && std::any_of(names.begin(), names.end(), is_top_level_safetensors));
+}
+
+std::vector<std::string> gguf_shards(const std::string& name) {
+  const SplitName split = split_name(name);
+  if (split.count == 0) return {name};
+  std::vector<std::string> shards;
+  for (int i = 1; i <= split.count; ++i) {
+    shards.push_back(fmt::format("{}-{:05}-of-{:05}{}", split.stem, i, split.count, kGguf));
+  }
+  return shards;
+}
+
+std::vector<std::string> choose_gguf(const std::vector<std::string>& names, const std::string& tag,
+                                     const std::string& origin) {
+  std::map<std::string, std::string> models;  // By stem. A whole file displaces a split copy of itself.
+  for (const std::string& name : names) {
+    if (!is_gguf_model(name)) continue;
+    const SplitName split = split_name(name);
+    if (split.count == 0 || !models.contains(split.stem)) models[split.stem] = name;
+  }
+  std::vector<std::string> all;
+  std::vector<std::string> matching;
+  for (const auto& [stem, name] : models) {
+    all.push_back(name);
+    if (ends_in_tag(name, lower_case(tag))) matching.push_back(name);
+  }
+  if (all.empty()) fail(ErrorKind::not_found, "{} has no GGUF files to pick '{}' from", origin, tag);
+  if (matching.empty()) {
+    fail(ErrorKind::not_found, "{} has no GGUF file for '{}'; it has {}", origin, tag, fmt::join(all, ", "));
+  }
+  if (matching.size() > 1) {
+    fail("{} has several GGUF models: {}. Name one, by its path or as OWNER/REPO:Q4_K_M or OWNER/REPO:FILE", origin,
+         fmt::join(matching, ", "));
+  }
+  return gguf_shards(matching.front());
+}
+
+SafetensorsFiles choose_safetensors(const std::vector<std::string>& names, const std::string& origin,
+                                    const std::function<fs::path(const std::string&)>& locate) {
+  constexpr const char* kWhole = "model.safetensors";
+  constexpr const char* kIndex = "model.safetensors.index.json";
+  if (has(names, kWhole)) return {{kWhole}};
+  if (has(names, kIndex)) {
+    SafetensorsFiles files = read_index(locate(kIndex));
+    for (const std::string& name : files.names) {
+      if (name.find('/') == std::string::npos && !has(names, name)) {
+        fail(ErrorKind::not_found, "the shard {}, which {} names, is missing from {}", name, kIndex, origin);
+      }
+    }
+    return files;
+  }
+  SafetensorsFiles files;
+  std::copy_if(names.begin(), names.end(), std::back_inserter(files.names), is_top_level_safetensors);
+  if (!files.names.empty()) return files;
+  if (has(names, "pytorch_model.bin") || has(names, "pytorch_model.bin.index.json")) {
+    fail(ErrorKind::unsupported, "{} has its weights only as PyTorch pickles; convert them to safetensors", origin);
+  }
+  fail(ErrorKind::not_found, "{} has no .safetensors or .gguf weights", origin);
+}
+
+}  // namespace quire
