@@ -129,9 +129,12 @@ class RandomTensor final : public Tensor {
     constexpr int64_t kRows = 64;
     const int64_t columns = std::max(encoding().block, 1) * std::max(256 / std::max(encoding().block, 1), 1);
     Strip strip;
-    fill(0, kRows, columns, strip);
     std::vector<float> values(static_cast<size_t>(kRows * columns));
-    decode(encoding(), strip, values.data());
+    // Rows that share their scales would be one sample.
+    for (int64_t row = 0; row < kRows; ++row) {
+      fill(row * encoding().scale_rows, 1, columns, strip);
+      decode(encoding(), strip, &values[row * columns]);
+    }
     double squares = 0;
     for (const double value : values) squares += value * value;
     return static_cast<float>(std::sqrt(squares / static_cast<double>(values.size())));
