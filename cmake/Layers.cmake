@@ -29,3 +29,13 @@ function(quire_expose_layer target)
   endif()
   target_include_directories(${target} PUBLIC ${root})
 endfunction()
+
+# quire_import_archives(NAME libraries...) makes archives::NAME from the system's static libraries. It is for those that
+# another distribution may lack, or have under another soname, so that the binary runs there too.
+function(quire_import_archives name)
+  add_library(archives::${name} INTERFACE IMPORTED)
+  foreach(library IN LISTS ARGN)
+    find_library(${library}_archive lib${library}.a REQUIRED)
+    target_link_libraries(archives::${name} INTERFACE ${${library}_archive})
+  endforeach()
+endfunction()
