@@ -1,0 +1,129 @@
+#include "api/endpoints.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/conversation_fields.h"
+#include "api/handlers.h"
+#include "api/random_id.h"
+#include "base/log.h"
+
+namespace quire::api {
+namespace {
+
+Reply list_models(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
+  std::string out;
+  JsonWriter json(out);
+  json.begin_object().member("object", "list").begin_array("data");
+  for (const std::string& name : model.options().served_model_names) {
+    json.begin_object().member("id", name).member("object", "model").member("created", unix_time());
+    json.member("owned_by", "quire").member("root", model.options().checkpoint.model).member("parent", nullptr);
+    json.member("max_model_len", model.info().max_model_len).end_object();
+  }
+  json.end_array().end_object();
+  return Reply(std::move(out));
+}
+
+Reply tokenize(ServedModel& model, Body& body, const Call& /*call*/) {
+  const bool is_chat = static_cast<bool>(body.take("messages"));
+  const Prompt prompt = is_chat ? Prompt(read_chat_conversation(body)) : body.take("prompt").required().text();
+  const std::vector<TokenId> tokens = encode_prompt(model, prompt, body.take("add_special_tokens").flag(!is_chat));
+
+  std::string out;
+  JsonWriter json(out);
+  json.begin_object().member("count", tokens.size()).member("max_model_len", model.info().max_model_len);
+  json.member("tokens", tokens).key("token_strs");
+  if (body.take("return_token_strs").flag()) {
+    json.begin_array();
+    for (const TokenId token : tokens) json.value(model.tokenizer("prompt")->spelling(token));
+    json.end_array();
+  } else {
+    json.value(nullptr);
+  }
+  json.end_object();
+  return Reply(std::move(out));
+}
+
+Reply detokenize(ServedModel& model, Body& body, const Call& /*call*/) {
+  const Tokenizer& tokenizer = *model.tokenizer("/detokenize");
+  const std::vector<TokenId> tokens =
+      body.take("tokens").required().tokens(std::max(tokenizer.size(), model.info().vocabulary));
+  std::string out;
+  JsonWriter(out).begin_object().member("prompt", tokenizer.decode(tokens, false)).end_object();
+  return Reply(std::move(out));
+}
+
+Reply describe_tokenizer(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
+  const Tokenizer& tokenizer = *model.tokenizer("/tokenizer_info");
+  std::string out;
+  JsonWriter json(out);
+  json.begin_object().member("tokenizer_class", "PreTrainedTokenizerFast").member("vocab_size", tokenizer.size());
+  json.member("model_max_length", model.info().max_model_len);
+  for (const auto& [name, token] : tokenizer.named_tokens()) json.member(name, token);
+  json.text_or_null("chat_template", model.chat_format("/tokenizer_info").chat_template.source(false)).end_object();
+  return Reply(std::move(out));
+}
+
+Reply report_version(ServedModel& /*model*/, Body& /*body*/, const Call& /*call*/) {
+  return Reply(R"({"version":")" QUIRE_VERSION R"("})");
+}
+
+Reply reset_prefix_cache(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
+  model.engine().reset_prefix_cache();
+  return Reply(R"({"success":true})");
+}
+
+constexpr std::array kEndpoints = {
+    Endpoint{"POST", "/v1/completions", Protocol::openai, create_completion},
+    Endpoint{"POST", "/v1/chat/completions", Protocol::openai, create_chat_completion},
+    Endpoint{"POST", "/v1/responses", Protocol::openai, create_response},
+    Endpoint{"POST", "/v1/messages", Protocol::anthropic, create_message},
+    Endpoint{"POST", "/v1/messages/count_tokens", Protocol::anthropic, count_message_tokens},
+    Endpoint{"GET", "/v1/models", Protocol::openai, list_models},
+    Endpoint{"POST", "/tokenize", Protocol::openai, tokenize},
+    Endpoint{"POST", "/detokenize", Protocol::openai, detokenize},
+    Endpoint{"GET", "/tokenizer_info", Protocol::openai, describe_tokenizer},
+    Endpoint{"GET", "/version", Protocol::openai, report_version},
+    Endpoint{"POST", "/reset_prefix_cache", Protocol::openai, reset_prefix_cache},
+};
+
+void check_model_name(const ServedModel& model, const std::string& name) {
+  const std::vector<std::string>& names = model.options().served_model_names;
+  if (name.empty() || std::find(names.begin(), names.end(), name) != names.end()) return;
+  throw RequestError(ErrorKind::not_found,
+                     fmt::format("The model `{}` does not exist; this server has `{}`.", name, model.name()), "model",
+                     "model_not_found");
+}
+
+Reply handle(ServedModel& model, const Endpoint& endpoint, std::string_view text, Call& call) {
+  if (text.size() > kMaxBodyBytes) fail("the request's body is over the limit of {}", format_bytes(kMaxBodyBytes));
+  Body body(Field::parse(text.empty() ? "{}" : text, "the request's body"));
+  std::string own_id = body.take("request_id").text(kMaxPhraseBytes);
+  if (call.request_id.empty()) call.request_id = own_id.empty() ? random_id() : std::move(own_id);
+  check_model_name(model, body.take("model").text(kMaxPhraseBytes));
+
+  Reply reply = endpoint.handler(model, body, call);
+  reply.ignored_fields = body.ignored();
+  model.note_ignored_fields(reply.ignored_fields);
+  return reply;
+}
+
+}  // namespace
+
+std::span<const Endpoint> endpoints() { return kEndpoints; }
+
+Reply answer(ServedModel& model, const Endpoint& endpoint, std::string_view body, Call call) {
+  Reply reply = [&] {
+    try {
+      return handle(model, endpoint, body, call);
+    } catch (const std::exception& error) {
+      const Failure failure = to_failure(error);
+      if (failure.status == 500) log_error("{} failed: {}", endpoint.path, failure.message);
+      return Reply(failure, endpoint.protocol);
+    }
+  }();
+  reply.request_id = std::move(call.request_id);
+  return reply;
+}
+
+}  // namespace quire::api

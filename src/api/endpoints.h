@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "api/reply.h"
+#include "api/served_model.h"
+
+namespace quire::api {
+
+struct Call {
+  std::string request_id;  // Empty: the body's `request_id`, or a new one.
+  Wake wake;               // Called when the reply has more to poll.
+  Clock::time_point received = Clock::now();
+};
+
+struct Endpoint {
+  std::string_view method;
+  std::string_view path;
+  Protocol protocol;
+  Reply (*handler)(ServedModel& model, Body& body, const Call& call);
+};
+
+std::span<const Endpoint> endpoints();
+
+// An empty body passes for "{}". This may take seconds. Whatever goes wrong becomes the reply.
+Reply answer(ServedModel& model, const Endpoint& endpoint, std::string_view body, Call call);
+
+}  // namespace quire::api

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+
+namespace quire::api {
+
+inline constexpr std::string_view kContextLengthExceeded = "context_length_exceeded";
+
+// An Error that knows the request's field at fault and, where clients act on one, OpenAI's code for the cause.
+class RequestError : public Error {
+ public:
+  RequestError(ErrorKind kind, const std::string& message, std::string_view param, std::string_view code = {})
+      : Error(kind, message), param_(param), code_(code) {}
+  const std::string& param() const { return param_; }
+  const std::string& code() const { return code_; }
+
+ private:
+  std::string param_;
+  std::string code_;
+};
+
+// The message is the field's name and then `format`: "`n` must be ...".
+template <typename... Args>
+[[noreturn]] void reject(std::string_view param, fmt::format_string<Args...> format, Args&&... args) {
+  throw RequestError(ErrorKind::invalid,
+                     fmt::format("`{}` {}", param, fmt::format(format, std::forward<Args>(args)...)), param);
+}
+
+// Whose shape an error's body takes.
+enum class Protocol { openai, anthropic };
+
+// An error as a client sees it.
+struct Failure {
+  int status = 500;
+  std::string message;
+  std::string param;
+  std::string code;
+};
+
+Failure to_failure(const std::exception& error);
+std::string error_body(const Failure& failure, Protocol protocol);
+
+}  // namespace quire::api

@@ -1,0 +1,156 @@
+#include "api/generation.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/log.h"
+
+namespace quire::api {
+namespace {
+
+uint64_t new_sharing_group() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+}  // namespace
+
+Generation::Generation(ServedModel& model, GenerationRequest request, Wake wake, Clock::time_point received)
+    : model_(model),
+      received_(received),
+      plan_(make_plan(model, std::move(request))),
+      mailbox_(model.engine(), plan_.choices(), plan_.request.stream, std::move(wake)) {
+  for (const EncodedPrompt& prompt : plan_.prompts) usage_.prompt_tokens += std::ssize(prompt.tokens);
+  choices_.reserve(static_cast<size_t>(plan_.choices()));
+  for (int i = 0; i < plan_.choices(); ++i) choices_.push_back({ChoiceDecoder(plan_, i)});
+  if (plan_.parsing) plan_.parsing->prompt = std::string();
+
+  const int64_t queued_tokens = usage_.prompt_tokens * plan_.request.n;
+  model_.admit(plan_.choices(), queued_tokens);
+  try {
+    start();
+  } catch (...) {
+    model_.release(plan_.choices(), queued_tokens);
+    throw;
+  }
+  open_choices_ = plan_.choices();
+  if (model_.options().enable_log_requests) {
+    const SamplingParams& sampling = plan_.request.sampling;
+    log_info("request {}: {} prompt tokens, n {}, max_tokens {}, temperature {}, seed {}", plan_.request.id,
+             usage_.prompt_tokens, plan_.request.n, plan_.prompts.front().max_tokens, sampling.temperature,
+             *plan_.request.seed);
+  }
+}
+
+Generation::~Generation() { retire_open_choices("abort"); }
+
+void Generation::start() {
+  const GenerationRequest& request = plan_.request;
+  std::vector<Request> requests;
+  for (int i = 0; i < plan_.choices(); i += request.beam_search ? request.n : 1) {
+    Request made = plan_.engine_request(i);
+    if (i % request.n == 0) model_.engine().check(made);
+    if (request.n > 1) made.sharing_group = i % request.n == 0 ? new_sharing_group() : requests.back().sharing_group;
+    requests.push_back(std::move(made));
+  }
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (request.beam_search) {
+      searches_.emplace_back(std::move(requests[i]), request.n, request.length_penalty, model_.info().sampled_tokens);
+      start_round(i);
+    } else {
+      mailbox_.submit(static_cast<int>(i), std::move(requests[i]));
+    }
+  }
+}
+
+void Generation::start_round(size_t prompt) {
+  BeamSearch& search = searches_[prompt];
+  int slot = static_cast<int>(prompt) * plan_.request.n;
+  std::vector<Request> round = search.start_round();
+  for (Request& request : round) mailbox_.submit(slot++, std::move(request));
+  if (!round.empty()) return;
+  for (Update& result : search.results()) decode(slot++, std::move(result), Clock::now());
+}
+
+std::vector<Delta> Generation::poll() {
+  try {
+    mailbox_.take(arrivals_);
+    for (Mailbox::Arrival& arrival : arrivals_) receive(std::move(arrival));
+  } catch (...) {
+    retire_open_choices("error");
+    throw;
+  }
+
+  const GenerationRequest& request = plan_.request;
+  std::vector<Delta> deltas;
+  for (const int index : changed_) {
+    ChoiceDecoder& decoder = choices_[static_cast<size_t>(index)].decoder;
+    const Delta& pending = decoder.pending();
+    const bool enough = std::ssize(pending.tokens) >= (pending.first ? 1 : request.stream_interval);
+    if (pending.ending || (request.stream && enough)) deltas.push_back(decoder.take());
+  }
+  changed_.clear();
+  return deltas;
+}
+
+void Generation::receive(Mailbox::Arrival arrival) {
+  if (searches_.empty()) return decode(arrival.slot, std::move(arrival.update), arrival.time);
+  const auto prompt = static_cast<size_t>(arrival.slot / plan_.request.n);
+  if (searches_[prompt].record(arrival.slot % plan_.request.n, std::move(arrival.update))) start_round(prompt);
+}
+
+void Generation::decode(int index, Update update, Clock::time_point time) {
+  ChoiceDecoder& decoder = choices_[static_cast<size_t>(index)].decoder;
+  if (decoder.ended()) return;
+  note_progress(index, update, time);
+  const bool engine_finished = update.finish.has_value();
+  const int tokens_before = decoder.tokens();
+  const int reasoning_before = decoder.reasoning_tokens();
+  decoder.push(std::move(update));
+  usage_.completion_tokens += decoder.tokens() - tokens_before;
+  usage_.reasoning_tokens += decoder.reasoning_tokens() - reasoning_before;
+  changed_.push_back(index);
+
+  if (!decoder.ended()) return;
+  if (!engine_finished) mailbox_.cancel(index);
+  retire(index, decoder.pending().ending->reason == Ending::Reason::length ? "length" : "stop");
+}
+
+void Generation::note_progress(int index, const Update& update, Clock::time_point time) {
+  Choice& choice = choices_[static_cast<size_t>(index)];
+  if (choice.queued) {
+    choice.queued = false;
+    model_.release(0, std::ssize(plan_.prompt_of(index).tokens));
+    if (index % plan_.request.n == 0) usage_.cached_tokens += update.stats.cached_tokens;
+  }
+  if (!update.tokens.empty()) {
+    if (choice.decoder.tokens() == 0) {
+      model_.observer().first_token(time - received_);
+    } else {
+      model_.observer().next_token(time - choice.last_update);
+    }
+  }
+  choice.stats = update.stats;
+  choice.last_update = time;
+}
+
+void Generation::retire(int index, std::string_view reason) {
+  const Choice& choice = choices_[static_cast<size_t>(index)];
+  const EncodedPrompt& prompt = plan_.prompt_of(index);
+  const auto prompt_tokens = static_cast<int>(prompt.tokens.size());
+  model_.release(1, choice.queued ? prompt_tokens : 0);
+  model_.observer().choice_finished(
+      {reason, prompt_tokens, choice.decoder.tokens(), prompt.max_tokens, choice.stats, received_, choice.last_update});
+  if (--open_choices_ > 0) return;
+  int longest = 0;
+  for (const Choice& each : choices_) longest = std::max(longest, each.decoder.tokens());
+  model_.observer().request_finished(plan_.request.n, longest);
+}
+
+void Generation::retire_open_choices(std::string_view reason) {
+  for (int i = 0; open_choices_ > 0; ++i) {
+    if (!choices_[static_cast<size_t>(i)].decoder.ended()) retire(i, reason);
+  }
+}
+
+}  // namespace quire::api

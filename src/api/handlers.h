@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "api/endpoints.h"
+
+namespace quire::api {
+
+Reply create_completion(ServedModel& model, Body& body, const Call& call);
+Reply create_chat_completion(ServedModel& model, Body& body, const Call& call);
+Reply create_response(ServedModel& model, Body& body, const Call& call);
+Reply create_message(ServedModel& model, Body& body, const Call& call);
+Reply count_message_tokens(ServedModel& model, Body& body, const Call& call);
+
+// Starts the request, to be written by a Writer(generation, settings...).
+template <typename Writer, typename... Settings>
+Reply generate(ServedModel& model, GenerationRequest request, const Call& call, Settings&&... settings) {
+  request.id = call.request_id;
+  auto generation = std::make_unique<Generation>(model, std::move(request), call.wake, call.received);
+  auto writer = std::make_unique<Writer>(*generation, std::forward<Settings>(settings)...);
+  return {std::move(generation), std::move(writer), Writer::kProtocol};
+}
+
+}  // namespace quire::api

@@ -1,0 +1,78 @@
+#include "api/reply.h"
+
+#include <ctime>
+
+#include "base/log.h"
+
+namespace quire::api {
+
+int64_t unix_time() { return std::time(nullptr); }
+
+ReplyWriter::ReplyWriter(const Generation& generation, std::string_view id_prefix)
+    : generation_(generation), id_(std::string(id_prefix) + generation.plan().request.id), created_(unix_time()) {}
+
+void ReplyWriter::write_identity(JsonWriter& json) const {
+  const ServedModel& model = generation_.model();
+  json.member("id", id_).member("model", model.name());
+  json.member("system_fingerprint", model.info().fingerprint).member("seed", generation_.plan().request.seed);
+}
+
+Reply::Reply(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer, Protocol protocol)
+    : protocol_(protocol), generation_(std::move(generation)), writer_(std::move(writer)) {
+  const Plan& plan = generation_->plan();
+  const SamplingParams& sampling = plan.request.sampling;
+  streamed_ = plan.request.stream;
+  slow_to_poll_ = sampling.prompt_logprobs || plan.request.beam_search || (sampling.logprobs && !streamed_);
+  if (!streamed_) choices_.resize(static_cast<size_t>(plan.choices()));
+}
+
+bool Reply::poll(std::string& out) {
+  if (generation_) {
+    try {
+      advance();
+    } catch (const std::exception& error) {
+      const Failure failure = to_failure(error);
+      log_warning("request {} failed: {}", request_id, failure.message);
+      body_.clear();
+      abort(failure);
+    }
+  }
+  if (out.empty()) {
+    out.swap(body_);
+  } else {
+    out += body_;
+  }
+  body_.clear();
+  return !generation_;
+}
+
+void Reply::advance() {
+  for (Delta& delta : generation_->poll()) {
+    if (streamed_) {
+      writer_->stream_delta(delta, body_);
+    } else {
+      const auto index = static_cast<size_t>(delta.choice);
+      choices_[index] = std::move(delta);
+    }
+  }
+  if (!generation_->finished()) return;
+  if (streamed_) {
+    writer_->stream_end(body_);
+  } else {
+    writer_->write_whole(choices_, body_);
+  }
+  generation_.reset();
+}
+
+void Reply::abort(const Failure& failure) {
+  if (!generation_) return;
+  if (streamed_) {
+    writer_->stream_failure(failure, body_);
+  } else {
+    status_ = failure.status;
+    body_ = error_body(failure, protocol_);
+  }
+  generation_.reset();
+}
+
+}  // namespace quire::api

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/sha256.h"
+#include "server/http_message.h"
+#include "server/options.h"
+
+namespace quire::server {
+
+class ApiKeys {
+ public:
+  explicit ApiKeys(const std::vector<std::string>& keys);
+
+  // Whether there are no keys, or the request shows one as a bearer token or in `x-api-key`. The time taken does not
+  // depend on how much of a key is right.
+  bool admit(const HttpRequest& request) const;
+
+ private:
+  bool contains(std::string_view key) const;
+
+  std::vector<Digest> digests_;
+};
+
+// The answer to a browser's preflight request; nothing where `request` is not one.
+std::optional<HttpResponse> answer_preflight(const ServerOptions& options, const HttpRequest& request);
+
+// Lets the request's origin read the response, if it is allowed.
+void add_cors_headers(const ServerOptions& options, const HttpRequest& request, Headers& headers);
+
+}  // namespace quire::server

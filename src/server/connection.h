@@ -1,0 +1,338 @@
+#pragma once
+
+// Asio is slow to compile, so only http_server.cpp includes this file, and the class is defined here whole.
+
+#include <array>
+#include <atomic>
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/log.h"
+#include "server/request_parser.h"
+#include "server/router.h"
+
+namespace quire::server {
+
+namespace asio = boost::asio;
+using ErrorCode = boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<asio::generic::stream_protocol, Executor>;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+template <typename T = void>
+using Task = asio::awaitable<T, Executor>;
+
+// Makes an operation awaitable, with its error stored and not thrown.
+inline auto into(ErrorCode& error) { return asio::redirect_error(asio::use_awaitable_t<Executor>(), error); }
+
+inline Clock::duration from_seconds(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+// Wakes the one coroutine that waits on it, which then looks again at whatever it waits for. For one thread.
+class Signal {
+ public:
+  explicit Signal(const Executor& executor) : timer_(executor, Clock::time_point::max()) {}
+  auto wait() { return timer_.async_wait(into(ignored_)); }
+  void notify() { timer_.cancel(); }
+
+ private:
+  Timer timer_;
+  ErrorCode ignored_;
+};
+
+// What all connections share.
+struct Site {
+  const ServerOptions& options;
+  Router& router;
+  asio::ssl::context* tls;
+  asio::thread_pool& workers;
+  std::atomic<int> connections = 0;
+  std::atomic<int> open_requests = 0;
+};
+
+// One client, on one thread. A read is always pending beside the coroutine that answers, so that a client who leaves is
+// noticed at once, whether or not anything is being written to it.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  static constexpr int kMaxConnections = 16384;
+
+  Connection(Site& site, Socket socket)
+      : site_(site), socket_(std::move(socket)), news_(socket_.get_executor()), room_(socket_.get_executor()) {
+    if (site_.tls != nullptr) tls_.emplace(socket_, *site_.tls);
+    is_one_too_many_ = ++site_.connections > kMaxConnections;
+  }
+  ~Connection() { --site_.connections; }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+
+  void start() { spawn(converse()); }
+
+  // Called a few times a second, in place of a timer for each read and write.
+  void tick(Clock::time_point now) {
+    if (now > deadline_) close();
+    if (now > next_keep_alive_) news_.notify();
+  }
+
+  // Ends an open reply with an error, and then the connection.
+  void stop() {
+    stopping_ = true;
+    news_.notify();
+  }
+
+  void close() {
+    ErrorCode ignored;
+    socket_.close(ignored);
+    closed_ = true;
+    news_.notify();
+    room_.notify();
+  }
+
+ private:
+  static constexpr size_t kMaxInboxBytes = size_t{256} << 10;
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+  static constexpr std::chrono::seconds kLingerTime{2};
+
+  void spawn(Task<> task) {
+    asio::co_spawn(socket_.get_executor(), std::move(task), [self = shared_from_this()](std::exception_ptr error) {
+      try {
+        if (error) std::rethrow_exception(error);
+      } catch (const std::exception& cause) {
+        log_error("a connection failed: {}", cause.what());
+        self->close();
+      }
+    });
+  }
+
+  void await_client() { deadline_ = Clock::now() + from_seconds(site_.options.client_timeout); }
+
+  Task<> converse() {
+    await_client();
+    if (tls_) {
+      ErrorCode error;
+      co_await tls_->async_handshake(asio::ssl::stream_base::server, into(error));
+      if (error) co_return close();
+    }
+    spawn(receive());
+    for (bool again = true; again;) again = co_await exchange();
+
+    // Closing with bytes unread would reset the connection, and the client might lose the last answer.
+    ErrorCode ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    deadline_ = Clock::now() + kLingerTime;
+    while (!client_left_ && !closed_ && !stopping_) {
+      inbox_.clear();
+      room_.notify();
+      co_await news_.wait();
+    }
+    close();
+  }
+
+  Task<> receive() {
+    std::array<char, 8192> buffer;
+    for (ErrorCode error; !error && !closed_;) {
+      if (inbox_.size() >= kMaxInboxBytes) {
+        co_await room_.wait();
+        continue;
+      }
+      size_t size = 0;
+      if (tls_) {
+        size = co_await tls_->async_read_some(asio::buffer(buffer), into(error));
+      } else {
+        size = co_await socket_.async_read_some(asio::buffer(buffer), into(error));
+      }
+      inbox_.append(buffer.data(), size);
+      news_.notify();
+    }
+    client_left_ = true;
+  }
+
+  Task<> send(std::string_view bytes) {
+    while (!bytes.empty() && !closed_) {
+      await_client();
+      ErrorCode error;
+      size_t size = 0;
+      if (tls_) {
+        size = co_await tls_->async_write_some(asio::buffer(bytes), into(error));
+      } else {
+        size = co_await socket_.async_write_some(asio::buffer(bytes), into(error));
+      }
+      bytes.remove_prefix(size);
+      if (error) close();
+    }
+    deadline_ = kNever;
+  }
+
+  // Reads the head, or where that is there already, the body. False where the request will never come.
+  Task<bool> read_part(RequestParser& parser) {
+    const bool is_body = parser.has_head();
+    await_client();
+    for (;;) {
+      if (!parser.done()) parser.feed(inbox_);
+      room_.notify();
+      if (parser.failure() || (is_body ? parser.done() : parser.has_head())) break;
+      if (client_left_ || closed_ || stopping_) co_return false;
+      const size_t size = inbox_.size();
+      co_await news_.wait();
+      // A head has one deadline in all; a body may take as long as it keeps coming.
+      if (is_body && inbox_.size() > size) await_client();
+    }
+    deadline_ = kNever;
+    co_return true;
+  }
+
+  // Runs `job` on a worker, and lets this thread serve others meanwhile.
+  Task<> offload(const std::function<void()>& job) {
+    bool finished = false;
+    std::exception_ptr error;
+    asio::post(site_.workers, [&, executor = socket_.get_executor()] {
+      try {
+        job();
+      } catch (...) {
+        error = std::current_exception();
+      }
+      asio::post(executor, [this, &finished] {
+        finished = true;
+        news_.notify();
+      });
+    });
+    while (!finished) co_await news_.wait();
+    if (error) std::rethrow_exception(error);
+  }
+
+  api::Wake make_wake() {
+    return [weak = weak_from_this(), executor = socket_.get_executor()] {
+      asio::post(executor, [weak] {
+        if (const std::shared_ptr<Connection> self = weak.lock()) {
+          self->has_output_ = true;
+          self->news_.notify();
+        }
+      });
+    };
+  }
+
+  // One request and its answer. Says whether another may follow.
+  Task<bool> exchange() {
+    RequestParser parser;
+    HttpRequest& request = parser.request();
+    Router& router = site_.router;
+    bool arrived = co_await read_part(parser);
+    if (!arrived) co_return false;
+    const Count open(site_.open_requests);
+
+    std::optional<HttpResponse> response;
+    if (is_one_too_many_) {
+      response =
+          router.refuse(request, {503, fmt::format("the server has its limit of {} connections", kMaxConnections)});
+    } else if (!parser.failure()) {
+      response = router.screen(request);
+    }
+    if (!response && !parser.failure()) {
+      if (lower_case(request.header("expect")) == "100-continue") co_await send("HTTP/1.1 100 Continue\r\n\r\n");
+      arrived = co_await read_part(parser);
+      if (!arrived) co_return false;
+    }
+    if (!response && parser.failure()) response = router.refuse(request, *parser.failure());
+    if (!response) {
+      const std::function<void()> job = [&, wake = make_wake()] { response = router.handle(request, wake); };
+      co_await offload(job);
+      request.body = std::string();
+    }
+
+    request.keep_alive &= parser.done() && !parser.failure() && !is_one_too_many_ && !router.draining() &&
+                          !(request.is_http_1_0 && response->reply.streamed());
+    const bool whole = co_await respond(request, *response);
+    if (site_.options.access_log) {
+      log_info("{} {:.200} {} {:.3f} s", request.method, request.path(),
+               whole ? std::to_string(response->reply.status()) : "abandoned",
+               request.method.empty() ? 0 : std::chrono::duration<double>(Clock::now() - request.received).count());
+    }
+    co_return whole&& request.keep_alive;
+  }
+
+  // Says whether all of it was sent.
+  Task<bool> respond(const HttpRequest& request, HttpResponse& response) {
+    api::Reply& reply = response.reply;
+    const bool chunked = reply.streamed() && !request.is_http_1_0;
+    std::string wire;
+    std::string piece;
+    bool finished = false;
+    const std::function<void()> poll = [&] { finished = reply.poll(piece); };
+    if (reply.streamed()) wire = format_head(response, chunked ? "Transfer-Encoding: chunked" : "", request.keep_alive);
+
+    for (has_output_ = true; !finished && !closed_; wire.clear(), piece.clear()) {
+      if (stopping_) reply.abort({503, "the server shut down before the reply was finished"});
+      if (!std::exchange(has_output_, false) && !stopping_) {
+        if (client_left_) break;
+        if (Clock::now() <= next_keep_alive_) {
+          co_await news_.wait();
+          continue;
+        }
+        piece = ": keep-alive\n\n";
+      } else if (reply.slow_to_poll()) {
+        co_await offload(poll);
+      } else {
+        poll();
+      }
+
+      if (reply.streamed()) {
+        frame_event(wire, piece, chunked, finished);
+      } else if (finished) {
+        wire = format_head(response, fmt::format("Content-Length: {}", piece.size()), request.keep_alive);
+        if (request.method != "HEAD") wire += piece;
+      }
+      co_await send(wire);
+      if (client_left_) break;
+    }
+    next_keep_alive_ = kNever;
+    co_return finished && !closed_;
+  }
+
+  void frame_event(std::string& wire, std::string_view piece, bool chunked, bool last) {
+    if (chunked && !piece.empty()) {
+      fmt::format_to(std::back_inserter(wire), "{:x}\r\n{}\r\n", piece.size(), piece);
+    } else {
+      wire += piece;
+    }
+    if (chunked && last) wire += "0\r\n\r\n";
+    const double interval = site_.options.sse_keep_alive_interval;
+    if (interval > 0 && !wire.empty()) next_keep_alive_ = Clock::now() + from_seconds(interval);
+  }
+
+  class Count {
+   public:
+    explicit Count(std::atomic<int>& count) : count_(count) { ++count_; }
+    ~Count() { --count_; }
+    Count(const Count&) = delete;
+    Count& operator=(const Count&) = delete;
+
+   private:
+    std::atomic<int>& count_;
+  };
+
+  Site& site_;
+  Socket socket_;
+  std::optional<asio::ssl::stream<Socket&>> tls_;
+  std::string inbox_;  // Received and not yet parsed.
+  Signal news_;        // For the coroutine that answers.
+  Signal room_;        // For the one that reads, when the inbox was full.
+  Clock::time_point deadline_ = kNever;
+  Clock::time_point next_keep_alive_ = kNever;
+  bool is_one_too_many_ = false;
+  bool has_output_ = false;
+  bool client_left_ = false;
+  bool stopping_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace quire::server

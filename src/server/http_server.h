@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "api/served_model.h"
+#include "server/options.h"
+
+namespace quire::server {
+
+class HttpServer {
+ public:
+  // Takes the port and reads the certificate. Clients that connect wait until `run`.
+  explicit HttpServer(ServerOptions options);
+  ~HttpServer();
+
+  // "http://127.0.0.1:8000"
+  std::string url() const;
+  bool is_loopback() const;
+
+  // Serves until SIGTERM or SIGINT, and then until open requests finish, the shutdown timeout passes or a second signal
+  // comes. It calls `ready` once signals are caught. Fails if the engine does.
+  void run(api::ServedModel& model, const std::function<void()>& ready);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace quire::server

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/observer.h"
+#include "api/served_model.h"
+
+namespace quire::server {
+
+// A Prometheus histogram that any thread may add to.
+class Histogram {
+ public:
+  explicit Histogram(std::vector<double> bounds) : bounds_(std::move(bounds)), counts_(bounds_.size() + 1) {}
+
+  void add(double value);
+  void add(Clock::duration time) { add(std::chrono::duration<double>(time).count()); }
+  void write(std::string& out, std::string_view name, std::string_view labels) const;
+
+ private:
+  std::vector<double> bounds_;
+  std::vector<std::atomic<uint64_t>> counts_;
+  std::atomic<double> sum_ = 0;
+};
+
+// A model's metrics, under vLLM's names and with its buckets. It observes the model for as long as it lives.
+class Metrics : public api::Observer {
+ public:
+  explicit Metrics(api::ServedModel& model);
+  ~Metrics() override;
+  Metrics(const Metrics&) = delete;
+  Metrics& operator=(const Metrics&) = delete;
+
+  // In Prometheus's text format.
+  std::string scrape() const;
+  // Logs the rates since the last call, unless the engine was idle throughout. One thread calls it.
+  void log_statistics();
+
+  void first_token(Clock::duration since_received) override { first_token_.add(since_received); }
+  void next_token(Clock::duration since_last) override { inter_token_.add(since_last); }
+  void choice_finished(const api::FinishedChoice& choice) override;
+  void request_finished(int n, int longest_reply) override;
+  void turned_away(std::string_view limit) override { ++rejections_.at(limit); }
+
+ private:
+  using Counts = std::map<std::string_view, std::atomic<uint64_t>>;
+
+  void write_gauges(std::string& out, const EngineStats& stats) const;
+  void write_counters(std::string& out, const EngineStats& stats) const;
+  void write_histograms(std::string& out) const;
+
+  api::ServedModel& model_;
+  std::string labels_;
+  Counts finished_;
+  Counts rejections_;
+  Histogram first_token_, inter_token_, per_output_token_;
+  Histogram end_to_end_, queue_, inference_, prefill_, decode_;
+  Histogram prompt_tokens_, generated_tokens_, longest_reply_, max_tokens_, computed_tokens_;
+  Histogram n_, preemptions_;
+  std::shared_ptr<Histogram> step_tokens_;  // The engine's thread shares it.
+
+  EngineStats logged_;
+  Clock::time_point logged_at_ = Clock::now();
+};
+
+}  // namespace quire::server

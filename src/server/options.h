@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace quire::server {
+
+// The flags of the same names are described in docs/serving.md.
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0: any that is free.
+  std::string uds;  // Where set, it replaces the host and the port.
+  std::string root_path;
+
+  std::string ssl_certfile;
+  std::string ssl_keyfile;  // Empty: the key is in the certificate's file.
+  std::string ssl_ca_certs;
+  int ssl_cert_reqs = 0;  // As in Python: a client's certificate is 0 not asked for, 1 optional, 2 required.
+
+  std::vector<std::string> api_keys;
+  std::vector<std::string> allowed_origins = {"*"};
+  std::vector<std::string> allowed_methods = {"*"};
+  std::vector<std::string> allowed_headers = {"*"};
+  bool allow_credentials = false;
+
+  // In seconds.
+  double shutdown_timeout = 0;
+  double sse_keep_alive_interval = 0;  // 0: never.
+  double client_timeout = 60;          // For a client that sends nothing, or reads nothing.
+
+  bool access_log = true;
+  bool log_stats = true;
+};
+
+}  // namespace quire::server

@@ -1,0 +1,65 @@
+#include "server/request_parser.h"
+
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include "base/log.h"
+
+namespace quire::server {
+namespace {
+
+namespace http = boost::beast::http;
+
+api::Failure describe(const boost::system::error_code& error) {
+  if (error == http::error::body_limit) {
+    return {413, fmt::format("the request's body is over the limit of {}", format_bytes(api::kMaxBodyBytes))};
+  }
+  if (error == http::error::header_limit) {
+    return {431, fmt::format("the request's headers are over the limit of {} bytes", kMaxHeadBytes)};
+  }
+  return {400, fmt::format("the request is not valid HTTP: {}", error.message())};
+}
+
+}  // namespace
+
+struct RequestParser::Beast : http::request_parser<http::string_body> {};
+
+RequestParser::RequestParser() : beast_(std::make_unique<Beast>()) {
+  beast_->header_limit(kMaxHeadBytes);
+  beast_->body_limit(api::kMaxBodyBytes);
+}
+
+RequestParser::~RequestParser() = default;
+
+bool RequestParser::has_head() const { return beast_->is_header_done(); }
+
+bool RequestParser::done() const { return beast_->is_done(); }
+
+void RequestParser::feed(std::string& bytes) {
+  const bool had_head = has_head();
+  boost::system::error_code error;
+  size_t used = 0;
+  while (!error && used < bytes.size() && !done() && has_head() == had_head) {
+    used += beast_->put(boost::asio::buffer(bytes) + used, error);
+  }
+  bytes.erase(0, used);
+  if (error == http::error::need_more) {
+    // Beast would wait for the end of a chunk's size line for ever.
+    if (bytes.size() > kMaxHeadBytes) failure_ = describe(http::error::header_limit);
+  } else if (error) {
+    failure_ = describe(error);
+  }
+
+  auto& message = beast_->get();
+  if (has_head() && !had_head) {
+    request_.method = message.method_string();
+    request_.target = message.target();
+    for (const auto& field : message) request_.headers.emplace_back(lower_case(field.name_string()), field.value());
+    request_.is_http_1_0 = message.version() == 10;
+    request_.keep_alive = beast_->keep_alive();
+    request_.received = Clock::now();
+  }
+  if (done()) request_.body = std::move(message.body());
+}
+
+}  // namespace quire::server

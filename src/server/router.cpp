@@ -1,0 +1,98 @@
+#include "server/router.h"
+
+#include <fmt/format.h>
+
+#include "api/random_id.h"
+
+namespace quire::server {
+namespace {
+
+std::string client_request_id(const HttpRequest& request) {
+  return std::string(request.header("x-request-id").substr(0, api::kMaxPhraseBytes));
+}
+
+}  // namespace
+
+Router::Router(api::ServedModel& model, const ServerOptions& options)
+    : model_(model), options_(options), keys_(options.api_keys), metrics_(model) {}
+
+std::string_view Router::route_of(const HttpRequest& request) const {
+  std::string_view path = request.path();
+  std::string_view root = options_.root_path;
+  if (root.ends_with('/')) root.remove_suffix(1);
+  // A proxy may or may not have taken the prefix off.
+  if (path.starts_with(root) && path.substr(root.size()).starts_with('/')) path.remove_prefix(root.size());
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
+}
+
+const api::Endpoint* Router::find_endpoint(const HttpRequest& request) const {
+  const std::string_view route = route_of(request);
+  for (const api::Endpoint& endpoint : api::endpoints()) {
+    if (endpoint.path == route) return &endpoint;
+  }
+  return nullptr;
+}
+
+std::optional<api::Failure> Router::unavailability() const {
+  if (const std::optional<Error> error = engine_failure()) return api::Failure{503, error->what()};
+  if (draining_) return api::Failure{503, "the server is shutting down"};
+  return std::nullopt;
+}
+
+std::optional<HttpResponse> Router::screen(const HttpRequest& request) const {
+  if (std::optional<HttpResponse> preflight = answer_preflight(options_, request)) {
+    return finish(request, std::move(*preflight));
+  }
+  const std::string_view route = route_of(request);
+  if (route == "/metrics") {
+    return finish(request, {api::Reply(metrics_.scrape()), "text/plain; version=0.0.4; charset=utf-8"});
+  }
+  const bool is_probe = route == "/health" || route == "/ping";
+  if (!is_probe && !keys_.admit(request)) {
+    return refuse(request, {401, "this server needs an API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`", "",
+                            "invalid_api_key"});
+  }
+  if (const std::optional<api::Failure> failure = unavailability()) return refuse(request, *failure);
+  if (is_probe) return finish(request, {api::Reply(std::string()), "text/plain"});
+
+  const api::Endpoint* endpoint = find_endpoint(request);
+  if (endpoint == nullptr) return refuse(request, {404, fmt::format("there is no route {:.200}", route)});
+  if (endpoint->method != (request.method == "HEAD" ? "GET" : request.method)) {
+    HttpResponse response = refuse(request, {405, fmt::format("{} takes {}", route, endpoint->method)});
+    response.headers.emplace_back("Allow", endpoint->method);
+    return response;
+  }
+  return std::nullopt;
+}
+
+HttpResponse Router::handle(const HttpRequest& request, api::Wake wake) {
+  api::Call call{client_request_id(request), std::move(wake), request.received};
+  return finish(request, {api::answer(model_, *find_endpoint(request), request.body, std::move(call))});
+}
+
+HttpResponse Router::refuse(const HttpRequest& request, const api::Failure& failure) const {
+  const api::Endpoint* endpoint = find_endpoint(request);
+  return finish(request, {{failure, endpoint != nullptr ? endpoint->protocol : api::Protocol::openai}});
+}
+
+HttpResponse Router::finish(const HttpRequest& request, HttpResponse response) const {
+  api::Reply& reply = response.reply;
+  Headers& headers = response.headers;
+  if (reply.request_id.empty()) reply.request_id = client_request_id(request);
+  if (reply.request_id.empty()) reply.request_id = api::random_id();
+  headers.emplace_back("X-Request-Id", reply.request_id);
+  if (!reply.ignored_fields.empty()) {
+    headers.emplace_back("X-Quire-Ignored-Fields", fmt::format("{}", fmt::join(reply.ignored_fields, ", ")));
+  }
+  if (reply.status() == 401) headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (reply.streamed()) {
+    response.content_type = "text/event-stream; charset=utf-8";
+    headers.emplace_back("Cache-Control", "no-cache");
+    headers.emplace_back("X-Accel-Buffering", "no");  // nginx would otherwise hold the events back.
+  }
+  add_cors_headers(options_, request, headers);
+  return response;
+}
+
+}  // namespace quire::server

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "api/endpoints.h"
+#include "server/access.h"
+#include "server/http_message.h"
+#include "server/metrics.h"
+#include "server/options.h"
+
+namespace quire::server {
+
+// Decides what each request gets. Any thread may call it.
+class Router {
+ public:
+  Router(api::ServedModel& model, const ServerOptions& options);
+
+  // The answer that a request's head alone decides: a refusal, or one of the routes that need no key. It is quick.
+  std::optional<HttpResponse> screen(const HttpRequest& request) const;
+  // Answers a request that `screen` let through. This may take seconds.
+  HttpResponse handle(const HttpRequest& request, api::Wake wake);
+  HttpResponse refuse(const HttpRequest& request, const api::Failure& failure) const;
+
+  // From now on new requests are refused and /health fails.
+  void start_draining() { draining_ = true; }
+  bool draining() const { return draining_; }
+
+  std::optional<Error> engine_failure() const { return model_.engine().failure(); }
+  void log_statistics() { metrics_.log_statistics(); }
+
+ private:
+  std::string_view route_of(const HttpRequest& request) const;
+  const api::Endpoint* find_endpoint(const HttpRequest& request) const;
+  std::optional<api::Failure> unavailability() const;
+  HttpResponse finish(const HttpRequest& request, HttpResponse response) const;
+
+  api::ServedModel& model_;
+  const ServerOptions& options_;
+  ApiKeys keys_;
+  Metrics metrics_;
+  std::atomic<bool> draining_ = false;
+};
+
+}  // namespace quire::server
