@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <array>
+#include <functional>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/config.h"
+#include "text/tokenizer/gguf_splits.h"
+#include "text/tokenizer/parts.h"
+
+namespace quire {
+namespace {
+
+enum TokenType : int64_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused };
+
+// A GGUF file keeps one EOS, where generation_config.json listed several. These end a turn wherever they are special.
+constexpr std::array<std::string_view, 11> kEndsOfTurn = {
+    "<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|endoftext|>", "<|im_end|>",      "<|return|>",
+    "<|call|>",   "<end_of_turn>", "<turn|>",         "<eos>",         "<|tool_response>"};
+
+template <typename Visit>
+void for_each_text(const Config& file, std::string_view key, const Visit& visit) {
+  const Json* list = find_member(file.json(), key);
+  if (list == nullptr || !list->is_array()) fail("the list {} is missing", key);
+  for (const Json& item : *list) {
+    if (!item.is_string()) fail("{} is not a list of strings", key);
+    visit(item.get_ref<const std::string&>());
+  }
+}
+
+// Reads the vocabulary and the added tokens, and returns each token's type.
+std::vector<int64_t> read_tokens(const Config& file, TokenizerParts& parts) {
+  std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
+  const bool typed = !types.empty();
+  TokenStrings spellings;
+  TokenId id = 0;
+  for_each_text(file, "tokenizer.ggml.tokens", [&](const std::string& spelling) {
+    if (!typed) types.push_back(kNormal);
+    if (id >= std::ssize(types)) fail("tokenizer.ggml.token_type is shorter than tokenizer.ggml.tokens");
+    const int64_t type = types[id];
+    // Converters pad the vocabulary to the embedding's rows with made-up tokens.
+    const bool is_padding = type == kUnused && spelling.starts_with("[PAD");
+    spellings.set(id, is_padding ? "" : spelling);
+    if (type == kUnknown || type == kControl || type == kUserDefined) {
+      parts.added_tokens.push_back({.id = id, .content = spelling, .special = type != kUserDefined});
+    }
+    ++id;
+  });
+  if (id == 0) fail("tokenizer.ggml.tokens is empty");
+  parts.vocabulary = Vocabulary(std::move(spellings));
+  return types;
+}
+
+void read_merges(const Config& file, TokenizerParts& parts) {
+  for_each_text(file, "tokenizer.ggml.merges", [&](const std::string& pair) {
+    parts.merges.push_back(resolve_merge(parts.vocabulary, pair, parts.merges.size()));
+  });
+}
+
+// SentencePiece joins any two neighbours that spell a token, the best score first.
+void derive_merges(const Config& file, const std::vector<int64_t>& types, TokenizerParts& parts) {
+  const Vocabulary& vocabulary = parts.vocabulary;
+  const std::vector<double> scores = file.numbers("tokenizer.ggml.scores");
+  if (std::ssize(scores) < vocabulary.size()) fail("tokenizer.ggml.scores is shorter than tokenizer.ggml.tokens");
+  std::vector<double> ranked = scores;
+  std::sort(ranked.begin(), ranked.end(), std::greater());
+  for (TokenId id = 0; id < vocabulary.size(); ++id) {
+    if (types[id] != kNormal) continue;
+    const std::string_view spelling = vocabulary[id];
+    const auto rank = std::lower_bound(ranked.begin(), ranked.end(), scores[id], std::greater()) - ranked.begin();
+    for (size_t cut = 1; cut < spelling.size(); ++cut) {
+      const auto left = vocabulary.find(spelling.substr(0, cut));
+      const auto right = left ? vocabulary.find(spelling.substr(cut)) : std::nullopt;
+      if (right) parts.merges.push_back({*left, *right, id, static_cast<uint32_t>(rank)});
+    }
+  }
+}
+
+void set_sentencepiece_steps(bool adds_space, TokenizerParts& parts) {
+  const std::string mark(steps::kSpaceMark);
+  if (adds_space) parts.normalizers.push_back(steps::prepend(mark));
+  parts.pre_tokenizers.push_back(steps::mark_spaces(mark, steps::Where::never));
+  parts.decoders = {steps::replace_in_token(mark, " "), steps::from_byte_fallback()};
+  parts.strips_leading_space = adds_space;
+  parts.bpe = {.byte_fallback = true, .unknown = parts.vocabulary.find("<unk>"), .fuse_unknown = true};
+}
+
+const GgufSplit& named_split(const Config& file) {
+  const std::string name = file.text("tokenizer.ggml.pre", "default");
+  if (name != "default") return gguf_split(name);
+  log_warning("The GGUF file names no pre-tokenizer, so GPT-2's is used; --tokenizer can give the model's own");
+  return gguf_split("gpt-2");
+}
+
+void set_byte_level_steps(const GgufSplit& split, TokenizerParts& parts) {
+  const auto add_splits = [&](const std::vector<std::string_view>& patterns) {
+    for (const std::string_view pattern : patterns)
+      parts.pre_tokenizers.push_back(steps::split(Pattern::regex(pattern)));
+  };
+  if (split.composes) parts.normalizers.push_back(steps::unicode_form(true, false));
+  add_splits(split.patterns);
+  parts.pre_tokenizers.push_back(steps::byte_level());
+  add_splits(split.late_patterns);
+  parts.decoders = {steps::from_byte_level()};
+  parts.bpe.whole_words = split.whole_words;
+}
+
+std::optional<TokenId> token_named(const Config& file, std::string_view name, const Vocabulary& vocabulary) {
+  const std::string key = fmt::format("tokenizer.ggml.{}_token_id", name);
+  const std::vector<int64_t> ids = file.integers(key);
+  // Old converters wrote -1, as an unsigned number, for none.
+  if (ids.empty() || ids[0] == -1 || ids[0] == UINT32_MAX) return std::nullopt;
+  if (ids[0] < 0 || ids[0] >= vocabulary.size()) fail("{} is {}, which is not in the vocabulary", key, ids[0]);
+  return static_cast<TokenId>(ids[0]);
+}
+
+void read_named_tokens(const Config& file, bool adds_bos, TokenizerParts& parts) {
+  const auto named = [&](std::string_view name) { return token_named(file, name, parts.vocabulary); };
+  const std::array<std::pair<const char*, const char*>, 6> names = {
+      {{"bos", "bos_token"},
+       {"eos", "eos_token"},
+       {"unknown", "unk_token"},
+       {"padding", "pad_token"},
+       {"seperator", "sep_token"},
+       {"mask", "mask_token"}}};  // The format's own spelling.
+  for (const auto& [key, name] : names) {
+    if (const auto id = named(key)) parts.named_tokens[name] = parts.vocabulary[*id];
+  }
+  if (const auto id = named("bos"); id && file.flag("tokenizer.ggml.add_bos_token", adds_bos)) parts.prefix = {*id};
+  if (const auto id = named("eos"); id && file.flag("tokenizer.ggml.add_eos_token", false)) parts.suffix = {*id};
+
+  for (const std::string_view key : {"eot", "eom"}) {
+    if (const auto id = named(key)) parts.end_tokens.push_back(*id);
+  }
+  // <|end|> ends Phi's turns, but only a part of a turn where there is a <|return|> or a <|flush|>.
+  const bool end_ends_turn = !parts.vocabulary.find("<|return|>") && !parts.vocabulary.find("<|flush|>");
+  for (const AddedToken& token : parts.added_tokens) {
+    const bool listed = std::find(kEndsOfTurn.begin(), kEndsOfTurn.end(), token.content) != kEndsOfTurn.end();
+    if (token.special && (listed || (end_ends_turn && token.content == "<|end|>")))
+      parts.end_tokens.push_back(token.id);
+  }
+}
+
+// Phi-3's markers swallow the whitespace after them, which GGUF has no way to say.
+void restore_phi3_stripping(TokenizerParts& parts) {
+  for (AddedToken& token : parts.added_tokens) {
+    token.strip_right = token.content != "<unk>" && token.content != "<s>" && token.content != "<|endoftext|>";
+  }
+}
+
+}  // namespace
+
+TokenizerParts read_gguf_vocabulary(const Json& metadata) {
+  const Config file(std::shared_ptr<const Json>(std::shared_ptr<void>(), &metadata), "the GGUF file");
+  const std::string model = file.text("tokenizer.ggml.model", "none");
+  if (model == "none" || model == "no_vocab")
+    fail(ErrorKind::not_found, "it has no vocabulary; give one with --tokenizer");
+  if (model != "llama" && model != "gpt2" && model != "gemma4") {
+    fail(ErrorKind::unsupported, "tokenizer.ggml.model \"{}\" is not supported", model);
+  }
+  TokenizerParts parts;
+  const std::vector<int64_t> types = read_tokens(file, parts);
+  bool adds_bos = true;
+  if (model == "llama") {
+    derive_merges(file, types, parts);
+    set_sentencepiece_steps(file.flag("tokenizer.ggml.add_space_prefix", true), parts);
+    if (file.text("general.architecture", "") == "phi3") restore_phi3_stripping(parts);
+  } else if (model == "gemma4") {
+    read_merges(file, parts);
+    set_sentencepiece_steps(file.flag("tokenizer.ggml.add_space_prefix", false), parts);
+  } else {
+    const GgufSplit& split = named_split(file);
+    read_merges(file, parts);
+    set_byte_level_steps(split, parts);
+    adds_bos = split.adds_bos;
+  }
+  read_named_tokens(file, adds_bos, parts);
+  return parts;
+}
+
+}  // namespace quire

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/token.h"
+
+namespace quire {
+
+class Checkpoint;
+struct TokenizerParts;
+
+// The bytes [begin, end) of a text.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+// A byte-pair tokenizer that gives the ids of Hugging Face's `tokenizers`. It is immutable, so threads may share it.
+class Tokenizer {
+ public:
+  explicit Tokenizer(TokenizerParts parts);
+  ~Tokenizer();
+
+  // `add_special_tokens` adds what the tokenizer puts around a text, such as BOS. The spelling of a special token is
+  // ordinary text where it overlaps one of `plain`, which are ascending and disjoint. Fails on invalid UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              std::span<const ByteRange> plain = {}) const;
+
+  // Invalid bytes become U+FFFD. An id with no token gives no text.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  // One more than the greatest id. A model may have more rows than this.
+  int size() const;
+
+  // What a token adds in the middle of a text: " the". It may be part of a character. Empty for an id with no token.
+  std::string_view bytes(TokenId id) const;
+  // How the vocabulary writes a token: "Ġthe", "▁the", "<0x0A>". Empty for an id with no token.
+  std::string_view spelling(TokenId id) const;
+  std::optional<TokenId> find(std::string_view spelling) const;
+  // Special tokens are those that `skip_special_tokens` drops. An added token such as <think> need not be one.
+  bool is_special(TokenId id) const;
+  // Whether decoding drops a space at the start of a text, as SentencePiece's encoding adds one.
+  bool strips_leading_space() const;
+
+  std::optional<TokenId> bos() const;
+  std::optional<TokenId> eos() const;
+  // EOS and, from a GGUF file, its end-of-turn tokens. The model's configs may name more.
+  const std::vector<TokenId>& end_tokens() const;
+  // What a chat template receives: "bos_token" -> "<s>", "eos_token", "pad_token" and so on, where they are set.
+  const std::map<std::string, std::string>& named_tokens() const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+// From a folder with tokenizer.json, from that file itself, or from a GGUF file.
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& path);
+std::shared_ptr<const Tokenizer> load_tokenizer(const Checkpoint& checkpoint);
+
+}  // namespace quire

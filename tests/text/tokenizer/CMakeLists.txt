@@ -1,0 +1,1 @@
+quire_probe(tokenizer SOURCES probe.cpp LIBRARIES quire_tokenizer)
