@@ -1,0 +1,132 @@
+#include "text/chat/chat_template.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/chat/conversation.h"
+#include "text/chat/habits.h"
+#include "text/jinja/from_json.h"
+#include "text/jinja/strings.h"
+#include "text/jinja/template.h"
+
+namespace quire {
+namespace {
+
+// Put after the text to continue, it shows where that ends in the prompt and whether the template trims it.
+constexpr std::string_view kContinueMark = "QUIRE_CONTINUES_HERE ";
+
+struct CompiledTemplate {
+  CompiledTemplate(const std::string& name, const std::string& text, const jinja::Dict& variables)
+      : source(text),
+        compiled(text, name == "default" ? "the chat template" : fmt::format("the chat template '{}'", name)),
+        habits(observe_habits(compiled, text, variables)) {}
+
+  std::string source;
+  jinja::Template compiled;
+  TemplateHabits habits;
+};
+
+const Json* present(const Json* member) { return member && !member->is_null() ? member : nullptr; }
+
+void add_kwargs(const Json& kwargs, jinja::Dict& variables) {
+  if (!kwargs.is_object()) fail("chat_template_kwargs must be an object");
+  for (const auto& [name, value] : kwargs.get_ref<const Json::object_t&>()) {
+    if (value.is_null()) continue;
+    if (name == "messages" || name == "tools" || name == "chat_template") {
+      fail("chat_template_kwargs cannot set '{}'; it is a field of the request", name);
+    }
+    variables.set(jinja::Text(name), jinja::from_json(value, name == "documents"));
+  }
+}
+
+jinja::Value documents_from(const Json& documents) {
+  if (!documents.is_array() ||
+      !std::all_of(documents.begin(), documents.end(), [](const Json& d) { return d.is_object(); })) {
+    fail("documents must be a list of objects");
+  }
+  return jinja::from_json(documents, true);
+}
+
+jinja::Text cut_at_continue_mark(const jinja::Text& text) {
+  const size_t mark = text.view().rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
+  if (mark == std::string_view::npos)
+    fail("continue_final_message is set, but the chat template drops the final message");
+  const bool trims = !text.view().substr(mark).starts_with(kContinueMark);
+  return text.part(0, trims ? jinja::skip_spaces_back(text.view().substr(0, mark)) : mark);
+}
+
+}  // namespace
+
+struct ChatTemplate::State {
+  const CompiledTemplate* select(bool with_tools) const {
+    auto found = with_tools ? templates.find("tool_use") : templates.end();
+    if (found == templates.end()) found = templates.find("default");
+    return found == templates.end() ? nullptr : &found->second;
+  }
+
+  std::map<std::string, CompiledTemplate> templates;
+  std::string names;
+  jinja::Dict variables;
+  ContentFormat format = ContentFormat::automatic;
+};
+
+ContentFormat parse_content_format(std::string_view name) {
+  if (name == "auto") return ContentFormat::automatic;
+  if (name == "string") return ContentFormat::string;
+  if (name == "openai") return ContentFormat::openai;
+  fail("the chat template content format is 'auto', 'string' or 'openai', not '{}'", name);
+}
+
+ChatTemplate::ChatTemplate(const TemplateSources& sources, const std::map<std::string, std::string>& named_tokens,
+                           ContentFormat format) {
+  const auto state = std::make_shared<State>();
+  state->format = format;
+  for (const auto& [name, token] : named_tokens) state->variables.set(jinja::Text(name), jinja::Text(token));
+  state->variables.set("tools", nullptr);
+  state->variables.set("documents", nullptr);
+  for (const auto& [name, source] : sources) {
+    state->names += (state->names.empty() ? "" : ", ") + name;
+    if (name == "default" || name == "tool_use") state->templates.try_emplace(name, name, source, state->variables);
+  }
+  state_ = state;
+}
+
+bool ChatTemplate::empty() const { return state_->templates.empty(); }
+
+const std::string& ChatTemplate::source(bool with_tools) const {
+  static const std::string kNone;
+  const CompiledTemplate* chosen = state_->select(with_tools);
+  return chosen ? chosen->source : kNone;
+}
+
+RenderedChat ChatTemplate::render(const ChatRequest& request) const {
+  const bool with_tools = present(request.tools) && !(request.tools->is_array() && request.tools->empty());
+  const CompiledTemplate* chosen = state_->select(with_tools);
+  if (!chosen && state_->names.empty()) {
+    fail("this model has no chat template; give one with --chat-template, or use /v1/completions");
+  }
+  if (!chosen) fail("this model has no default chat template; name one of {} with --chat-template", state_->names);
+  if (!present(request.messages)) fail("messages is required");
+
+  jinja::Dict variables = state_->variables;
+  variables.set("add_generation_prompt", request.add_generation_prompt);
+  variables.set("continue_final_message", request.continue_final_message);
+  if (with_tools) variables.set("tools", normalize_tools(*request.tools, chosen->habits));
+  if (present(request.documents)) variables.set("documents", documents_from(*request.documents));
+  if (present(request.kwargs)) add_kwargs(*request.kwargs, variables);
+  const bool continues = variables.find_name("continue_final_message")->truthy();
+  if (continues && variables.find_name("add_generation_prompt")->truthy()) {
+    fail("continue_final_message needs add_generation_prompt to be false");
+  }
+  variables.set("messages",
+                normalize_messages(*request.messages, chosen->habits, state_->format, continues ? kContinueMark : ""));
+
+  jinja::Text text = chosen->compiled.render(variables);
+  if (continues) text = cut_at_continue_mark(text);
+  RenderedChat rendered{.text = std::string(text.view())};
+  for (const auto& [begin, end] : text.input_spans()) rendered.input_ranges.push_back({begin, end});
+  return rendered;
+}
+
+}  // namespace quire

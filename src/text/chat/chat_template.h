@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace quire {
+
+class Checkpoint;
+
+// How a template takes a message's content: as one string, or as OpenAI's list of parts.
+enum class ContentFormat { automatic, string, openai };
+
+// From "auto", "string" or "openai".
+ContentFormat parse_content_format(std::string_view name);
+
+// Jinja sources by name. "tool_use", where there is one, serves requests with tools, and "default" the rest.
+using TemplateSources = std::map<std::string, std::string>;
+
+// The templates that come with a model. Empty where it has none.
+TemplateSources find_chat_templates(const Checkpoint& checkpoint);
+TemplateSources find_chat_templates(const std::filesystem::path& folder);
+
+// What --chat-template asks for: the name of one of `own`, a file, or Jinja text. An empty flag gives `own`. Text with
+// no Jinja tag in it is taken for a path, so a mistyped one fails.
+TemplateSources choose_chat_templates(const std::string& flag, TemplateSources own);
+
+// A conversation as OpenAI's chat API spells it. Only `messages` must be set, and a null member counts as absent.
+struct ChatRequest {
+  const Json* messages = nullptr;
+  const Json* tools = nullptr;  // [{"type": "function", "function": {"name": ..., "parameters": ...}}]
+  const Json* documents = nullptr;
+  const Json* kwargs = nullptr;  // Further variables: {"enable_thinking": false}
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
+// Encode it with no special tokens added: the template has written them.
+struct RenderedChat {
+  std::string text;
+  // The bytes that came from messages, tools and documents, ascending and disjoint: Tokenizer::encode's `plain`.
+  std::vector<ByteRange> input_ranges;
+};
+
+// A model's compiled templates. It is immutable, so threads may share it, and copies are cheap.
+class ChatTemplate {
+ public:
+  // `named_tokens` is Tokenizer::named_tokens(). Fails on a syntax error. With no sources, `render` fails.
+  ChatTemplate(const TemplateSources& sources, const std::map<std::string, std::string>& named_tokens,
+               ContentFormat format = ContentFormat::automatic);
+
+  bool empty() const;
+  // The text of the template that serves such a request; empty where there is none.
+  const std::string& source(bool with_tools) const;
+
+  // Checks and normalises the conversation, then renders it. Whatever is wrong with the request, a template's own
+  // raise_exception and a spent budget included, fails with ErrorKind::invalid or ErrorKind::unsupported.
+  RenderedChat render(const ChatRequest& request) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace quire

@@ -1,0 +1,86 @@
+#include "base/error.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "checkpoint/checkpoint.h"
+#include "text/chat/chat_template.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string& source_in(const Json* value, std::string_view where) {
+  if (!value || !value->is_string()) fail("{}: a chat template and its name must be strings", where);
+  return value->get_ref<const std::string&>();
+}
+
+// The key `chat_template` holds one template, a list of named ones, or a map of them.
+TemplateSources read_json_templates(const fs::path& path) {
+  const Json file = read_json_file(path);
+  const Json* templates = find_member(file, "chat_template");
+  const std::string where = path.string();
+  TemplateSources sources;
+  if (!templates) return sources;
+  if (templates->is_array()) {
+    for (const Json& entry : *templates) {
+      sources[source_in(find_member(entry, "name"), where)] = source_in(find_member(entry, "template"), where);
+    }
+  } else if (templates->is_object()) {
+    for (const auto& [name, source] : templates->get_ref<const Json::object_t&>())
+      sources[name] = source_in(&source, where);
+  } else if (!source_in(templates, where).empty()) {
+    sources["default"] = source_in(templates, where);
+  }
+  return sources;
+}
+
+std::string read_template(const fs::path& path) {
+  std::string source = read_file(path);
+  if (source.find('{') == std::string::npos) fail("{} is not a chat template: it has no Jinja tag", path.string());
+  return source;
+}
+
+}  // namespace
+
+TemplateSources find_chat_templates(const fs::path& folder) {
+  TemplateSources sources;
+  if (fs::exists(folder / "chat_template.jinja")) sources["default"] = read_template(folder / "chat_template.jinja");
+  if (const fs::path more = folder / "additional_chat_templates"; fs::is_directory(more)) {
+    for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(more), {})) {
+      if (path.extension() == ".jinja") sources[path.stem().string()] = read_template(path);
+    }
+  }
+  for (const char* name : {"chat_template.json", "tokenizer_config.json"}) {
+    if (sources.empty() && fs::exists(folder / name)) sources = read_json_templates(folder / name);
+  }
+  return sources;
+}
+
+TemplateSources find_chat_templates(const Checkpoint& checkpoint) {
+  const Json* metadata = checkpoint.gguf_metadata();
+  if (!metadata) return find_chat_templates(checkpoint.folder());
+  constexpr std::string_view kNamed = "tokenizer.chat_template.";
+  TemplateSources sources;
+  for (const auto& [key, value] : metadata->get_ref<const Json::object_t&>()) {
+    if (key != "tokenizer.chat_template" && !key.starts_with(kNamed)) continue;
+    const std::string& source = source_in(&value, key);
+    if (!source.empty()) sources[key.starts_with(kNamed) ? key.substr(kNamed.size()) : "default"] = source;
+  }
+  return sources;
+}
+
+TemplateSources choose_chat_templates(const std::string& flag, TemplateSources own) {
+  if (flag.empty()) return own;
+  if (const auto named = own.find(flag); named != own.end()) return {{"default", named->second}};
+  if (flag.find("{{") != std::string::npos || flag.find("{%") != std::string::npos) return {{"default", flag}};
+  if (std::error_code error; !fs::exists(flag, error)) {
+    fail(ErrorKind::not_found, "--chat-template: there is no file '{}', and it has no Jinja tag to be a template",
+         flag);
+  }
+  if (!flag.ends_with(".json")) return {{"default", read_template(flag)}};
+  TemplateSources sources = read_json_templates(flag);
+  if (sources.empty()) fail("--chat-template: {} has no 'chat_template'", flag);
+  return sources;
+}
+
+}  // namespace quire

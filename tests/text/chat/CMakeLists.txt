@@ -1,0 +1,1 @@
+quire_probe(template SOURCES template_probe.cpp LIBRARIES quire_chat quire_jinja)
