@@ -11,6 +11,11 @@ void keep_best(auto& beams, size_t count) {
   beams.resize(std::min(beams.size(), count));
 }
 
+// Ids that only pad the vocabulary may be among the likeliest, and take the places of real ones.
+size_t count_padding(const std::vector<TokenLogprob>& top, int vocabulary) {
+  return static_cast<size_t>(std::ranges::count_if(top, [&](const auto& entry) { return entry.token >= vocabulary; }));
+}
+
 }  // namespace
 
 BeamSearch::BeamSearch(Request whole, int width, double length_penalty, int vocabulary)
@@ -20,14 +25,16 @@ BeamSearch::BeamSearch(Request whole, int width, double length_penalty, int voca
       vocabulary_(vocabulary) {}
 
 std::vector<Request> BeamSearch::start_round() {
+  // Twice the width leaves enough live beams even where some continuations end.
+  size_t wanted = 2 * width_;
+  for (const auto& top : continuations_) wanted = std::max(wanted, 2 * width_ + count_padding(top, vocabulary_));
   std::vector<Request> round;
   for (const Beam& beam : live_) {
     Request& request = round.emplace_back(whole_);
     for (const ScoredToken& token : beam.tokens) request.prompt.push_back(token.token);
-    // Twice the width leaves enough live beams even where some continuations end.
     request.sampling = {.temperature = 0,
                         .max_tokens = 1,
-                        .logprobs = std::max(2 * static_cast<int>(width_), whole_.sampling.logprobs.value_or(0)),
+                        .logprobs = std::max(static_cast<int>(wanted), whole_.sampling.logprobs.value_or(0)),
                         .prompt_logprobs = beam.tokens.empty() ? whole_.sampling.prompt_logprobs : std::nullopt};
   }
   continuations_.assign(round.size(), {});
@@ -37,13 +44,16 @@ std::vector<Request> BeamSearch::start_round() {
 
 bool BeamSearch::record(int beam, Update update) {
   if (update.error) throw Error(*update.error);
+  if (update.finish == FinishReason::cancelled) fail(ErrorKind::exhausted, "the engine has stopped");
   if (!update.tokens.empty()) continuations_[static_cast<size_t>(beam)] = std::move(update.tokens.front().top);
   if (live_.front().tokens.empty()) {
     first_round_.stats = update.stats;
     if (!update.prompt_scores.empty()) first_round_.prompt_scores = std::move(update.prompt_scores);
   }
   if (!update.finish || --awaited_ > 0) return false;
-  advance();
+  // A round with too few real continuations is run again, asking for more.
+  const auto has_enough = [&](const auto& top) { return top.size() >= 2 * width_ + count_padding(top, vocabulary_); };
+  if (std::ranges::all_of(continuations_, has_enough)) advance();
   return true;
 }
 
@@ -62,10 +72,11 @@ void BeamSearch::advance() {
   std::vector<Step> going;
   std::vector<Step> ending;
   for (size_t beam = 0; beam < live_.size(); ++beam) {
-    for (size_t rank = 0; rank < std::min(2 * width_, continuations_[beam].size()); ++rank) {
+    for (size_t rank = 0, seen = 0; seen < 2 * width_; ++rank) {
       const auto [token, logprob] = continuations_[beam][rank];
       const double total = live_[beam].logprob + logprob;
       if (token >= vocabulary_) continue;
+      ++seen;
       if (std::find(sampling.stop_tokens.begin(), sampling.stop_tokens.end(), token) == sampling.stop_tokens.end()) {
         going.push_back({beam, rank, score(total, length + 1)});
       } else if (std::cmp_greater_equal(length, sampling.min_tokens)) {

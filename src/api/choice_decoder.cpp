@@ -14,12 +14,11 @@ bool contains(const std::vector<TokenId>& tokens, TokenId token) {
 
 ChoiceDecoder::ChoiceDecoder(const Plan& plan, int choice)
     : plan_(&plan), stops_(plan.stops, plan.request.include_stop_in_output), pending_{.choice = choice, .first = true} {
-  // A chat's reply is a text of its own, so it loses the space that SentencePiece puts first.
-  const std::vector<TokenId>& prompt = plan.prompt_of(choice).tokens;
-  if (plan.tokenizer) {
-    detokenizer_.emplace(*plan.tokenizer, false,
-                         plan.continues_prompt ? std::span(prompt) : std::span<const TokenId>());
-  }
+  // A chat's reply is a text of its own, so it loses the space that SentencePiece puts first. A grammar has
+  // matched that space, so then it stays.
+  std::span<const TokenId> prompt;
+  if (plan.continues_prompt || plan.grammar) prompt = plan.prompt_of(choice).tokens;
+  if (plan.tokenizer) detokenizer_.emplace(*plan.tokenizer, false, prompt);
   if (const std::optional<ReplyParsing>& parsing = plan.parsing) {
     parser_.emplace(parsing->format, parsing->prompt, parsing->tools.json(), plan.continues_prompt);
   }

@@ -1,11 +1,16 @@
 find_package(CLI11 REQUIRED)
+quire_import_archives(yaml yaml-cpp)
+quire_import_archives(editline edit tinfo bsd md)
 
 # The flags that choose and load a model, which test programs share.
-add_library(quire_flags STATIC flags.cpp flag_parser.cpp engine_flags.cpp)
+set(flag_sources flags.cpp flag_parser.cpp flag_syntax.cpp engine_flags.cpp)
+add_library(quire_flags STATIC ${flag_sources})
 quire_expose_layer(quire_flags)
-target_link_libraries(quire_flags PUBLIC quire_engine PRIVATE CLI11::CLI11)
-set_source_files_properties(flag_parser.cpp PROPERTIES COMPILE_OPTIONS -Os)
+target_link_libraries(quire_flags PUBLIC quire_engine PRIVATE CLI11::CLI11 archives::yaml)
+set_source_files_properties(flag_parser.cpp flag_syntax.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
-add_executable(quire main.cpp bench.cpp)
-target_compile_definitions(quire PRIVATE QUIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(quire PRIVATE quire_flags)
+file(GLOB command_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM command_sources ${flag_sources})
+add_executable(quire ${command_sources})
+set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(quire PRIVATE quire_flags quire_server archives::editline)

@@ -17,6 +17,11 @@ class Command {
   virtual int run() = 0;
 };
 
+std::unique_ptr<Command> make_serve_command();
+std::unique_ptr<Command> make_chat_command();
+std::unique_ptr<Command> make_run_batch_command();
 std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_doctor_command();
 
 }  // namespace quire

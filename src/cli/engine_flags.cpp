@@ -44,7 +44,7 @@ void add_checkpoint_flags(Flags& flags, CheckpointOptions& options) {
         [&options](const std::string& text) { options.dummy_weights = parse_is_dummy(text); }},
        {"--quantization,-q", "NAME", "Quantise a dense checkpoint at load: fp8, q8_0 or q4_0", value,
         into(options.quantization)},
-       {"--hf-overrides", "JSON", "Values to lay over the model's config", value, into(options.config_overrides)}});
+       {"--hf-overrides", "JSON", "Values to lay over the model's config", json, into(options.config_overrides)}});
 }
 
 void add_backend_flags(Flags& flags, BackendOptions& options) {

@@ -6,33 +6,55 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cli/flag_syntax.h"
 
 namespace quire {
 namespace {
 
+void set(const Flag& flag, const std::string& text) {
+  try {
+    flag.set(text);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", names_of(flag).front(), error.what());
+  }
+}
+
 void declare(CLI::App& app, const Flag& flag) {
-  const auto set = [&flag](const std::string& text) {
-    try {
-      flag.set(text);
-    } catch (const Error& error) {
-      fail(error.kind(), "{}: {}", flag.names.substr(0, flag.names.find(',')), error.what());
+  // CLI11 has no names such as "-tp"; normalize_arguments replaces them.
+  std::string names;
+  std::string help = flag.help;
+  for (const std::string& name : names_of(flag)) {
+    if (name.size() > 2 && name[0] == '-' && name[1] != '-') {
+      help += "; also " + name;
+    } else {
+      names += (names.empty() ? "" : ",") + name;
     }
-  };
+  }
   CLI::Option* option = nullptr;
   if (flag.kind == Flag::Kind::toggle) {
-    const auto toggle = [set](int64_t count) { set(count > 0 ? "true" : "false"); };
-    option = app.add_flag_function(flag.names + ",!--no-" + flag.names.substr(2), toggle, flag.help);
+    const auto toggle = [&flag](int64_t count) { set(flag, count > 0 ? "true" : "false"); };
+    option = app.add_flag_function(names + ",!--no-" + names_of(flag).front().substr(2), toggle, help);
   } else {
-    const auto set_each = [set](const CLI::results_t& values) {
-      std::ranges::for_each(values, set);
+    const auto set_each = [&flag](const CLI::results_t& values) {
+      for (const std::string& value : values) set(flag, value);
       return true;
     };
-    option = app.add_option(flag.names, CLI::callback_t(set_each), flag.help)->type_name(flag.placeholder);
+    option = app.add_option(names, CLI::callback_t(set_each), help)->type_name(flag.placeholder);
   }
+  option->group(flag.group);
   if (flag.kind == Flag::Kind::list) {
     option->expected(1, -1)->allow_extra_args();
   } else if (flag.kind != Flag::Kind::positional) {
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+}
+
+// What the command line gave wins, a model named without --model included.
+void apply_config_file(const CLI::App& app, const Flags& flags, const std::string& path) {
+  for (const auto& [flag, values] : read_config_file(flags, path)) {
+    const std::string name = names_of(*flag).front();
+    if (app.count(name) > 0 || (name == "--model" && app.count("MODEL") > 0)) continue;
+    for (const std::string& value : values) set(*flag, value);
   }
 }
 
@@ -43,11 +65,13 @@ bool parse_flags(const std::string& command, const std::string& heading, const s
   CLI::App app(heading, command);
   app.footer("Example:\n  " + example);
   app.get_formatter()->column_width(40);
+  std::string config_file;
+  const Flag config{"--config", "PATH", "A YAML file of flags; the command line wins", Flag::Kind::value,
+                    into(config_file)};
   for (const Flag& flag : flags) declare(app, flag);
+  declare(app, config);
 
-  for (std::string& argument : arguments) {
-    if (argument.starts_with("--")) std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
-  }
+  arguments = normalize_arguments(flags, arguments);
   std::ranges::reverse(arguments);
   try {
     app.parse(arguments);
@@ -57,6 +81,7 @@ bool parse_flags(const std::string& command, const std::string& heading, const s
   } catch (const CLI::ParseError& error) {
     fail("{}; see `{} --help`", error.what(), command);
   }
+  if (!config_file.empty()) apply_config_file(app, flags, config_file);
   return true;
 }
 

@@ -1,5 +1,8 @@
 #include "cli/flags.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -31,6 +34,8 @@ void parse_value(const std::string& text, bool& target) {
 
 void parse_value(const std::string& text, int& target) { target = checked_cast<int>(parse_integer(text), "the value"); }
 
+void parse_value(const std::string& text, int64_t& target) { target = parse_integer(text); }
+
 void parse_value(const std::string& text, size_t& target) {
   target = checked_cast<size_t>(parse_integer(text), "the value");
 }
@@ -39,6 +44,15 @@ void parse_value(const std::string& text, double& target) {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, target);
   if (error != std::errc() || stop != end || !std::isfinite(target)) fail("'{}' is not a number", text);
+}
+
+std::function<void(const std::string&)> one_of(std::vector<std::string> names, std::string& target) {
+  return [names = std::move(names), &target](const std::string& text) {
+    if (std::find(names.begin(), names.end(), text) == names.end()) {
+      fail("'{}' is not one of {}", text, fmt::join(names, ", "));
+    }
+    target = text;
+  };
 }
 
 }  // namespace quire

@@ -10,13 +10,15 @@ namespace quire {
 
 // One flag of a command. Its setter is called once for each value; an Error from it is reported with the flag's name.
 struct Flag {
-  enum class Kind { value, list, toggle, positional };
+  // A `json` value may also be given in parts: --name.key value.
+  enum class Kind { value, json, list, toggle, positional };
 
   std::string names;        // "--quantization,-q"
   std::string placeholder;  // "N", "PATH"
   std::string help;
   Kind kind = Kind::value;
   std::function<void(const std::string&)> set;  // A toggle gets "true" for --name and "false" for --no-name.
+  std::string group = "Options";                // Its heading in the help.
 };
 
 using Flags = std::vector<Flag>;
@@ -26,6 +28,7 @@ using Flags = std::vector<Flag>;
 void parse_value(const std::string& text, std::string& target);
 void parse_value(const std::string& text, bool& target);
 void parse_value(const std::string& text, int& target);
+void parse_value(const std::string& text, int64_t& target);
 void parse_value(const std::string& text, size_t& target);
 void parse_value(const std::string& text, double& target);
 
@@ -44,5 +47,8 @@ template <typename T>
 std::function<void(const std::string&)> into(T& target) {
   return [&target](const std::string& text) { parse_value(text, target); };
 }
+
+// A setter that stores one of `names`.
+std::function<void(const std::string&)> one_of(std::vector<std::string> names, std::string& target);
 
 }  // namespace quire

@@ -17,7 +17,18 @@ struct CommandEntry {
 };
 
 constexpr std::array kCommands = {
+    CommandEntry{"serve", "Serve a model over OpenAI's and Anthropic's APIs",
+                 "quire serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000", make_serve_command},
+    CommandEntry{"chat", "Talk to a model in the terminal", "quire chat HuggingFaceTB/SmolLM2-135M-Instruct",
+                 make_chat_command},
+    CommandEntry{"run-batch", "Answer a file of requests in OpenAI's batch format",
+                 "quire run-batch HuggingFaceTB/SmolLM2-135M-Instruct -i requests.jsonl -o results.jsonl",
+                 make_run_batch_command},
     CommandEntry{"bench", "Measure prefill and decode rates", "quire bench model.gguf --threads 4", make_bench_command},
+    CommandEntry{"inspect", "Print a model's family, format and memory plan, without reading its weights",
+                 "quire inspect Qwen/Qwen3-30B-A3B --kv-cache-dtype fp8", make_inspect_command},
+    CommandEntry{"doctor", "List each device, and the kernel that it runs for each op", "quire doctor --json",
+                 make_doctor_command},
 };
 
 void print_usage(std::FILE* stream) {

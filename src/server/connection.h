@@ -12,7 +12,6 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <memory>
 #include <optional>
@@ -21,6 +20,7 @@
 #include "base/log.h"
 #include "server/request_parser.h"
 #include "server/router.h"
+#include "server/workers.h"
 
 namespace quire::server {
 
@@ -56,7 +56,7 @@ struct Site {
   const ServerOptions& options;
   Router& router;
   asio::ssl::context* tls;
-  asio::thread_pool& workers;
+  Workers& workers;
   std::atomic<int> connections = 0;
   std::atomic<int> open_requests = 0;
 };
@@ -195,7 +195,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Task<> offload(const std::function<void()>& job) {
     bool finished = false;
     std::exception_ptr error;
-    asio::post(site_.workers, [&, executor = socket_.get_executor()] {
+    site_.workers.post([&, executor = socket_.get_executor()] {
       try {
         job();
       } catch (...) {

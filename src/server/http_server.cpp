@@ -19,8 +19,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Far more than there are cores, so that a few slow grammars or templates leave threads for everybody else.
-constexpr size_t kWorkers = 32;
 constexpr Clock::duration kTick = 100ms;
 constexpr Clock::duration kStatisticsInterval = 10s;
 constexpr Clock::duration kLastWordsTime = 1s;  // For the errors that end open replies at a shutdown.
@@ -209,7 +207,7 @@ bool HttpServer::is_loopback() const { return state_->listener.is_loopback(); }
 
 void HttpServer::run(api::ServedModel& model, const std::function<void()>& ready) {
   Router router(model, state_->options);
-  asio::thread_pool workers(kWorkers);
+  Workers workers;
   Site site{state_->options, router, state_->tls ? &*state_->tls : nullptr, workers};
   Supervisor supervisor(site, state_->listener);
   ready();

@@ -1,0 +1,83 @@
+#include "cli/model_flags.h"
+
+#include <limits>
+
+#include "api/failure.h"
+#include "api/field.h"
+#include "cli/engine_flags.h"
+
+namespace quire {
+namespace {
+
+using enum Flag::Kind;
+
+void set_structured_outputs(const std::string& text, api::ModelOptions& options) {
+  api::Body config(api::Field::parse(text, "the value"));
+  config.take("backend").one_of({"auto", "xgrammar"});
+  config.take("disable_fallback").flag();  // There is never one.
+  config.refuse("enable_in_reasoning", "a grammar starts where the reasoning ends");
+  options.disable_any_whitespace = config.take("disable_any_whitespace").flag();
+  options.disable_additional_properties = config.take("disable_additional_properties").flag();
+  if (const api::Field parser = config.take("reasoning_parser"); parser.is_set())
+    options.reasoning_parser = parser.text();
+  for (const std::string& name : config.ignored()) api::reject(name, "is not supported");
+}
+
+}  // namespace
+
+void add_model_flags(Flags& flags, api::ModelOptions& options) {
+  add_checkpoint_flags(flags, options.checkpoint);
+  add_engine_flags(flags, options.engine);
+  flags.insert(
+      flags.end(),
+      {{"--tokenizer", "NAME", "Take the tokenizer from another folder, file or hub name", value,
+        into(options.tokenizer)},
+       {"--chat-template", "TEMPLATE", "A file, Jinja text, or the name of one of the model's templates", value,
+        into(options.chat_template)},
+       {"--chat-template-content-format", "NAME", "auto, string or openai (auto)", value,
+        one_of({"auto", "string", "openai"}, options.chat_template_content_format)},
+       {"--default-chat-template-kwargs", "JSON", "Template variables; a request's own win", json,
+        into(options.default_chat_template_kwargs)},
+       {"--allow-special-tokens-in-messages", "", "Read a special token's spelling in a message as that token", toggle,
+        into(options.allow_special_tokens_in_messages)},
+       {"--reasoning-parser", "NAME", "How the model marks reasoning: auto, none or a name (auto)", value,
+        into(options.reasoning_parser)},
+       {"--generation-config", "SOURCE", "Sampling defaults: auto for the model's, vllm for none, or a folder (auto)",
+        value, into(options.generation_config)},
+       {"--override-generation-config", "JSON", "Values to lay over the sampling defaults", json,
+        into(options.override_generation_config)},
+       {"--seed", "N", "Starts the series of seeds for requests that bring none (random)", value, into(options.seed)}});
+}
+
+void add_reply_flags(Flags& flags, api::ModelOptions& options) {
+  const auto set_max_logprobs = [&options](const std::string& text) {
+    parse_value(text, options.max_logprobs);
+    if (options.max_logprobs < -1) fail("{} is below -1", text);
+    if (options.max_logprobs == -1) options.max_logprobs = std::numeric_limits<int>::max();
+  };
+  flags.insert(
+      flags.end(),
+      {{"--served-model-name", "NAME", "The model's names; replies use the first (MODEL)", list,
+        into(options.served_model_names)},
+       {"--skip-tokenizer-init", "", "Take and give token ids only", toggle, into(options.skip_tokenizer_init)},
+       {"--trust-request-chat-template", "", "Let a request bring its own template", toggle,
+        into(options.trust_request_chat_template)},
+       {"--tool-call-parser", "NAME", "How the model writes tool calls: auto, none or a name (auto)", value,
+        into(options.tool_call_parser)},
+       {"--exclude-tools-when-tool-choice-none", "", "Leave tools out of the prompt where none may be called", toggle,
+        into(options.exclude_tools_when_tool_choice_none)},
+       {"--reasoning-field", "NAME", "Where chat replies put reasoning: reasoning, reasoning_content or both", value,
+        one_of({"reasoning", "reasoning_content", "both"}, options.reasoning_field)},
+       {"--structured-outputs-config", "JSON", "disable_any_whitespace, disable_additional_properties", json,
+        [&options](const std::string& text) { set_structured_outputs(text, options); }},
+       {"--max-logprobs", "N", "The most alternatives that a request may ask for; -1 is any (20)", value,
+        set_max_logprobs},
+       {"--return-tokens-as-token-ids", "", "Spell tokens in logprobs as token_id:N", toggle,
+        into(options.return_tokens_as_token_ids)},
+       {"--enable-prompt-tokens-details", "", "Report cached tokens in usage", toggle,
+        into(options.enable_prompt_tokens_details)},
+       {"--enable-log-requests", "", "Log each request's id, sizes and seed", toggle,
+        into(options.enable_log_requests)}});
+}
+
+}  // namespace quire
