@@ -1,0 +1,2 @@
+include(XGrammar.cmake)
+quire_library(grammar PUBLIC quire_tokenizer PRIVATE xgrammar)

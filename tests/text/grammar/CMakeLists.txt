@@ -1,0 +1,1 @@
+quire_probe(grammar SOURCES probe.cpp LIBRARIES quire_grammar)
