@@ -1,0 +1,38 @@
+#pragma once
+
+#include "program/ops.h"
+
+namespace quire::cuda {
+
+__device__ __forceinline__ float times_sigmoid(float factor, float x) { return __fdividef(factor, 1.0F + __expf(-x)); }
+__device__ __forceinline__ float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+__device__ __forceinline__ float softplus(float x) { return x > 20.0F ? x : log1pf(expf(x)); }
+
+// For silu and gelu_tanh, whose (1 + tanh u) / 2 is the sigmoid of 2u.
+__device__ __forceinline__ float self_gate(Activation activation, float x) {
+  return times_sigmoid(x, activation == Activation::silu ? x : x * fmaf(0.0713548163F, x * x, 1.59576912F));
+}
+
+// A NaN stays one.
+__device__ __forceinline__ float apply(Activation activation, float x) {
+  switch (activation) {
+    case Activation::silu:
+    case Activation::gelu_tanh:
+      return self_gate(activation, x);
+    case Activation::gelu:
+      return 0.5F * x * (1.0F + erff(x * 0.707106781F));
+    case Activation::relu:
+      return x < 0 ? 0.0F : x;
+    case Activation::sigmoid:
+      return sigmoid(x);
+    case Activation::tanh:
+      return tanhf(x);
+    case Activation::softplus:
+      return softplus(x);
+    case Activation::none:
+      break;
+  }
+  return x;
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "backend/cuda/attention/cache.h"
+#include "backend/cuda/attention/work.h"
+#include "backend/cuda/step.h"
+
+namespace quire::cuda {
+
+struct PrepareArguments {
+  CacheLayout cache;
+  int heads = 0;
+  float epsilon = 0;
+  bool interleaved = false;
+  float query_growth = 0;
+  int growth_period = 0;
+  const float* query_norm = nullptr;
+  const float* key_norm = nullptr;
+  Matrix query;
+  Matrix key;
+  Matrix value;
+  Matrix rotations;
+  Matrix out;
+};
+
+void launch_prepare_any(const Step& step, const PrepareArguments& arguments);
+
+// A head that is normalised or scaled must fit one warp.
+inline constexpr int kMaxReducedHeadSize = 512;
+
+// For 16-bit heads whose size and rotated part are multiples of 16.
+void launch_prepare_wide(const Step& step, const PrepareArguments& arguments);
+
+struct AttentionArguments {
+  CacheLayout cache;
+  int heads = 0;
+  int group = 0;  // Query heads for each KV head.
+  int value_size = 0;
+  float scale = 0;
+  float soft_cap = 0;
+  const float* sinks = nullptr;
+  bool bidirectional = false;
+  Matrix query;
+  Matrix out;
+
+  // A token sees the keys from cache.retention.first_visible(position) to just before this.
+  constexpr int keys_end(const BatchSequence& sequence, int position) const {
+    return bidirectional ? sequence.first_position + sequence.token_count : position + 1;
+  }
+};
+
+inline constexpr int kMaxPlainHeadSize = 1024;
+inline constexpr int kMaxPlainValueSize = 512;
+
+void launch_plain_attention(const Step& step, const AttentionArguments& arguments);
+
+inline constexpr int kMaxTensorHeadSize = 256;
+inline constexpr int kMaxWarpgroupHeadSize = 128;
+
+// Where the blocks of the decode kernel meet.
+struct DecodeSpace {
+  float* partials = nullptr;     // [tile][head][partial_floats()]
+  unsigned* arrivals = nullptr;  // [token][head], zero between kernels
+};
+
+// A tile's weighted values, then its greatest score and its sum of weights, padded to 16 bytes.
+constexpr int partial_floats(int head_size) { return head_size + 4; }
+
+void launch_decode_attention(const Step& step, const AttentionArguments& arguments, const DecodeSpace& space);
+void launch_prefill_attention(const Step& step, const AttentionArguments& arguments);
+// The cache has the queries' type.
+void launch_warpgroup_attention(const Step& step, const AttentionArguments& arguments, int multiprocessors);
+
+}  // namespace quire::cuda

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/kernel.h"
+
+namespace quire::cuda {
+
+// A cache's layout, without its place.
+constexpr CacheLayout shape_of(const CacheInfo& cache) {
+  return {cache.type, cache.kv_heads, cache.head_size, cache.latent_size > 0, cache.group, cache.retention};
+}
+
+// The layout of one of Program::caches.
+CacheLayout cache_layout(const Loader& loader, int index);
+
+AttentionArguments load_attention_arguments(const Attention& attention, Loader& loader);
+
+}  // namespace quire::cuda

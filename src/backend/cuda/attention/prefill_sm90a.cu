@@ -1,0 +1,301 @@
+#include <algorithm>
+
+#include "backend/cuda/attention/prefill.cuh"
+#include "backend/cuda/dependent_launch.cuh"
+
+// A block stays on its multiprocessor and takes row blocks in turn. One warpgroup fetches, running ahead into the next
+// row block. The other two take 64 rows each and are not held in step, so one's softmax hides behind the other's wgmma.
+namespace quire::cuda {
+namespace {
+
+constexpr int kWarpgroup = 4 * kWarp;
+constexpr int kThreads = 3 * kWarpgroup;
+constexpr int kBandColumns = 64;
+constexpr int kSwizzleBytes = 1024;  // The swizzle's period, on which a panel must start.
+
+// A ring of panels. The fetching warpgroup and the computing warps each walk it with a copy of their own.
+template <int kPanels, int kPanelBytes>
+class Ring {
+ public:
+  static constexpr int kBytes = kPanels * kPanelBytes;
+  static constexpr int kBarrierBytes = 16 * kPanels;
+
+  __device__ Ring(uint32_t panels, uint32_t barriers) : panels_(panels), barriers_(barriers) {}
+
+  __device__ void initialise() const {
+    for (int i = 0; i < 2 * kPanels; ++i) {
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers_ + 8 * i),
+                   "r"(i % 2 == 0 ? kWarpgroup : kRowWarps));
+    }
+  }
+
+  // start(panel) starts this thread's copies.
+  template <typename Start>
+  __device__ __forceinline__ void fill(const Start& start) {
+    await(filled() + 8, lap() ^ 1);
+    start(panel());
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled()) : "memory");
+    ++count_;
+  }
+
+  __device__ __forceinline__ uint32_t take() const {
+    await(filled(), lap());
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    return panel();
+  }
+
+  __device__ __forceinline__ void release() {
+    __syncwarp();
+    if (threadIdx.x % kWarp == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(filled() + 8) : "memory");
+    ++count_;
+  }
+
+ private:
+  __device__ uint32_t panel() const { return panels_ + count_ % kPanels * kPanelBytes; }
+  __device__ uint32_t filled() const { return barriers_ + count_ % kPanels * 16; }  // The one for its release follows.
+  __device__ uint32_t lap() const { return count_ / kPanels % 2; }
+
+  static __device__ __forceinline__ void await(uint32_t barrier, uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+
+  uint32_t panels_;
+  uint32_t barriers_;
+  uint32_t count_ = 0;
+};
+
+template <DType kType, int kSize>
+struct Rings {
+  using Queries = Ring<2, Panel<kType, kSize>::kBytes>;
+  using Tiles = Ring<4, Panel<kType, kSize>::kBytes>;  // Keys and values in turn.
+  static constexpr int kPanelBytes = Queries::kBytes + Tiles::kBytes;
+  static constexpr int kBytes = kSwizzleBytes + kPanelBytes + Queries::kBarrierBytes + Tiles::kBarrierBytes;
+
+  Queries queries;
+  Tiles tiles;
+
+  __device__ explicit Rings(uint32_t start)
+      : queries(start, start + kPanelBytes),
+        tiles(start + Queries::kBytes, start + kPanelBytes + Queries::kBarrierBytes) {}
+};
+
+// One band of a panel as wgmma's operand: swizzled rows of 128 bytes, eight of them every 1,024.
+__device__ __forceinline__ uint64_t describe(uint32_t address) {
+  constexpr uint32_t kStride = kSwizzleBytes / 16;
+  return uint64_t{1} << 62 | uint64_t{kStride} << 32 | (kStride << 16 | (address & 0x3FFFF) / 16);
+}
+
+#define QUIRE_4(x) "+f"(x[0]), "+f"(x[1]), "+f"(x[2]), "+f"(x[3])
+#define QUIRE_16(x) QUIRE_4((x)[0]), QUIRE_4((x)[1]), QUIRE_4((x)[2]), QUIRE_4((x)[3])
+#define QUIRE_FIRST_32                                                     \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define QUIRE_NEXT_32                                                                \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+
+template <DType kType>
+__device__ __forceinline__ void start_scores(Quarter<kType> (&scores)[4], uint64_t queries, uint64_t keys, int adds) {
+#define QUIRE_WGMMA(type)                                                                                          \
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %66, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type \
+               " {" QUIRE_FIRST_32 ", " QUIRE_NEXT_32 "}, %64, %65, p, 1, 1, 0, 0; }"                              \
+               : QUIRE_16(scores[0].at), QUIRE_16(scores[1].at), QUIRE_16(scores[2].at), QUIRE_16(scores[3].at)    \
+               : "l"(queries), "l"(keys), "r"(adds))
+  if constexpr (kType == DType::bf16) {
+    QUIRE_WGMMA("bf16");
+  } else {
+    QUIRE_WGMMA("f16");
+  }
+#undef QUIRE_WGMMA
+}
+
+template <DType kType>
+__device__ __forceinline__ void start_products(float (&products)[8][4], uint4 weights, uint64_t values, int adds) {
+#define QUIRE_WGMMA(type)                                                                                         \
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type \
+               " {" QUIRE_FIRST_32 "}, {%32, %33, %34, %35}, %36, p, 1, 1, 1; }"                                  \
+               : QUIRE_16(products), QUIRE_16(products + 4)                                                       \
+               : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "l"(values), "r"(adds))
+  if constexpr (kType == DType::bf16) {
+    QUIRE_WGMMA("bf16");
+  } else {
+    QUIRE_WGMMA("f16");
+  }
+#undef QUIRE_WGMMA
+}
+
+// Keeps the compiler from moving uses of these registers across the instructions that order wgmma.
+__device__ __forceinline__ void pin(float (*sums)[4]) { asm volatile("" : QUIRE_16(sums)); }
+
+__device__ __forceinline__ void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void end_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+__device__ __forceinline__ void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+template <DType kType, int kSize>
+__device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchTokens& batch, const RowBlock& block,
+                                      Rings<kType, kSize>& rings) {
+  using Rows = Panel<kType, kSize>;
+  const auto source = block.source<kType, kWarpgroup / kWarp>(batch);
+  auto next = source.find(block.first_tile());
+  rings.queries.fill([&](uint32_t to) {
+    const int cell = threadIdx.x % Rows::kCells;
+#pragma unroll 2
+    for (int row = threadIdx.x % kWarpgroup / Rows::kCells; row < kPrefillRun; row += kWarpgroup / Rows::kCells) {
+      const bool exists = row < block.rows() && cell * kChunk < op.cache.head_size;
+      start_copy_if(to + Rows::offset(row, cell), exists ? block.row_in(op.query, row) + cell * kChunk : op.query.data,
+                    exists);
+    }
+  });
+#pragma unroll 1
+  for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
+    const auto current = next;
+    next = source.find(tile + 1);
+    rings.tiles.fill([&](uint32_t to) { source.template fetch_keys<kSize>(current, to); });
+    rings.tiles.fill([&](uint32_t to) { source.template fetch_values<kSize>(current, to, 0); });
+  }
+}
+
+template <DType kType, int kSize>
+__device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, kSize>& rings,
+                                       WarpRows<kType, kSize>& rows) {
+  using Rows = Panel<kType, kSize>;
+  constexpr int kBands = kSize / kBandColumns;
+  Quarter<kType> scores[4];
+  const uint64_t left = describe(queries);
+  const uint64_t keys = describe(rings.tiles.take());
+  begin_wgmma();
+#pragma unroll
+  for (int step = 0; step < kSize / 16; ++step) {
+    const int offset = (step / 4 * Rows::kBandBytes + step % 4 * 32) / 16;
+    start_scores(scores, left + offset, keys + offset, step);
+  }
+  end_wgmma_group();
+  await_wgmma<0>();
+#pragma unroll
+  for (auto& quarter : scores) pin(quarter.at);
+  rings.tiles.release();
+
+  uint4 weights[kTileSteps];
+  rows.weigh(tile, scores, nullptr, weights);
+#pragma unroll
+  for (uint4& step : weights) asm volatile("" : "+r"(step.x), "+r"(step.y), "+r"(step.z), "+r"(step.w));
+
+  float products[kBands][8][4];
+  const uint64_t values = describe(rings.tiles.take());
+  begin_wgmma();
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) {
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      start_products<kType>(products[band], weights[step], values + band * Rows::kBandBytes / 16 + step * Rows::kPitch,
+                            step);
+    }
+    end_wgmma_group();
+  }
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) {
+    if (band + 1 < kBands) {
+      await_wgmma<1>();
+    } else {
+      await_wgmma<0>();
+      rings.tiles.release();
+    }
+    pin(products[band]);
+    pin(products[band] + 4);
+#pragma unroll
+    for (int pair = 0; pair < 8; ++pair) rows.fold(band * 8 + pair, products[band][pair]);
+  }
+}
+
+// The results pass through the warp's own rows of the queries' panel, so that they leave in whole lines.
+template <DType kType, int kSize>
+__device__ __forceinline__ void store(const AttentionArguments& op, const RowBlock& block,
+                                      const WarpRows<kType, kSize>& rows, uint32_t panel) {
+  using Rows = Panel<kType, kSize>;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    rows.finish(block, half, [&](int column, uint32_t pair) {
+      const uint32_t to = panel + Rows::offset(rows.row(half), column / kChunk) + column % kChunk * 2;
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(pair) : "memory");
+    });
+  }
+  __syncwarp();
+  const int cell = threadIdx.x % Rows::kCells;
+#pragma unroll
+  for (int done = 0; done < kWarpRows; done += kWarp / Rows::kCells) {
+    const int row = threadIdx.x / kWarp * kWarpRows + done + threadIdx.x % kWarp / Rows::kCells;
+    uint4 results;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(results.x), "=r"(results.y), "=r"(results.z), "=r"(results.w)
+                 : "r"(panel + Rows::offset(row, cell)));
+    if (row < block.rows() && cell * kChunk < op.cache.head_size) {
+      reinterpret_cast<uint4*>(block.row_in(op.out, row))[cell] = results;
+    }
+  }
+}
+
+template <DType kType, int kSize>
+__global__ void __launch_bounds__(kThreads, 1)
+    warpgroup_attention(AttentionArguments op, BatchTokens batch, const PrefillItem* items, int row_blocks) {
+  extern __shared__ uint4 memory[];
+  allow_next_kernel();
+  op.cache.type = op.out.type = kType;  // Makes constants of them.
+  Rings<kType, kSize> rings((shared_address(memory) + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes);
+  if (threadIdx.x == 0) {
+    rings.queries.initialise();
+    rings.tiles.initialise();
+  }
+  __syncthreads();
+  wait_for_inputs();
+
+  // Every other round runs backwards, which evens out the falling costs.
+  const auto for_each_block = [&](auto body) {
+#pragma unroll 1
+    for (int round = 0; round * gridDim.x < row_blocks; ++round) {
+      const int index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+      if (index >= row_blocks) break;
+      const RowBlock block(op, batch, items, index);
+      if (block.rows() > 0) body(block);
+    }
+  };
+  const int warpgroup = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);  // Tells the compiler that it is uniform.
+  if (warpgroup == 2) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    for_each_block([&](const RowBlock& block) { fetch(op, batch, block, rings); });
+    asm volatile("cp.async.wait_all;" ::: "memory");
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    for_each_block([&](const RowBlock& block) {
+      WarpRows<kType, kSize> rows(op, block);
+      const uint32_t queries = rings.queries.take();
+#pragma unroll 1
+      for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
+        attend(tile, queries + warpgroup * kPrefillRun / 2 * Panel<kType, kSize>::kPitch, rings, rows);
+      }
+      store(op, block, rows, queries);
+      rings.queries.release();
+    });
+  }
+}
+
+}  // namespace
+
+void launch_warpgroup_attention(const Step& step, const AttentionArguments& arguments, int multiprocessors) {
+  const int row_blocks = step.attention->prefill_count * arguments.heads;
+  with_type<DType::bf16, DType::f16>(arguments.cache.type, [&]<DType kType>(TypeTag<kType>) {
+    const bool small = arguments.cache.head_size <= 64;
+    const size_t bytes = small ? Rings<kType, 64>::kBytes : Rings<kType, kMaxWarpgroupHeadSize>::kBytes;
+    launch(step.queue, small ? warpgroup_attention<kType, 64> : warpgroup_attention<kType, kMaxWarpgroupHeadSize>,
+           {dim3(std::min(row_blocks, multiprocessors)), kThreads, bytes}, arguments, step.batch,
+           step.attention->prefill_items, row_blocks);
+  });
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,66 @@
+#include "backend/cuda/attention/schedule.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace quire::cuda {
+namespace {
+
+// An item is a block for each KV head.
+int busy_items(const Program& program, const Capabilities& device) {
+  int kv_heads = device.multiprocessors;
+  for (const CacheInfo& cache : program.caches) kv_heads = std::min(kv_heads, cache.kv_heads);
+  return ceil_div(2 * device.multiprocessors - 8, kv_heads);
+}
+
+int tiles_of(const BatchSequence& sequence) {
+  return ceil_div(sequence.first_position + sequence.token_count, kTileKeys);
+}
+
+}  // namespace
+
+int max_partials(const CompileOptions& options) {
+  constexpr int64_t kLimit = 8192;  // A million tokens of context.
+  const int64_t tiles = ceil_div<int64_t>(options.max_length, kTileKeys);
+  return static_cast<int>(std::min(kLimit, tiles * options.max_sequences * kMaxDecodeRun));
+}
+
+AttentionSchedule::AttentionSchedule(const Program& program, const CompileOptions& options, const Capabilities& device)
+    : max_partials_(max_partials(options)), busy_items_(std::max(busy_items(program, device), 1)) {}
+
+void AttentionSchedule::plan(std::span<const BatchSequence> sequences) {
+  decode_.clear();
+  prefill_.clear();
+  int64_t all_tiles = 0;
+  for (const BatchSequence& sequence : sequences) {
+    if (sequence.token_count <= kMaxDecodeRun) all_tiles += int64_t{sequence.token_count} * tiles_of(sequence);
+  }
+  const auto piece_tiles = static_cast<int>(ceil_div<int64_t>(all_tiles, busy_items_));
+  int partials = 0;
+  for (int32_t index = 0; index < std::ssize(sequences); ++index) {
+    const BatchSequence& sequence = sequences[static_cast<size_t>(index)];
+    const int count = sequence.token_count;
+    if (count > kMaxDecodeRun) {
+      for (int done = 0; done < count; done += kPrefillRun) {
+        prefill_.push_back(
+            {index, sequence.first_token + done, std::min(kPrefillRun, count - done), sequence.first_position + done});
+      }
+      continue;
+    }
+    const int tiles = tiles_of(sequence);
+    for (int row = sequence.first_token; row < sequence.first_token + count; ++row) {
+      // A text a little longer than its share is quicker whole.
+      const int pieces = partials + tiles > max_partials_ ? 1 : std::max((tiles + piece_tiles / 2) / piece_tiles, 1);
+      for (int piece = 0; piece < pieces; ++piece) decode_.push_back({index, row, piece, pieces, partials});
+      if (pieces > 1) partials += tiles;
+    }
+  }
+  std::ranges::stable_sort(decode_, std::greater{}, [&](const DecodeItem& item) {
+    return tiles_of(sequences[static_cast<size_t>(item.sequence)]) / item.pieces;
+  });
+  std::ranges::stable_sort(prefill_, std::greater{},
+                           [](const PrefillItem& item) { return item.first_position + item.rows; });
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,102 @@
+#include "backend/cuda/device.h"
+
+#include "backend/cpu/resources.h"
+#include "backend/cuda/attention/cache.h"
+#include "backend/cuda/kernel.h"
+#include "base/error.h"
+
+namespace quire::cuda {
+namespace {
+
+cudaDeviceProp find_card(int index) {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    fail(ErrorKind::not_found, "no NVIDIA driver is installed");
+  }
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    fail(ErrorKind::not_found, "CUDA finds no device: {}", cudaGetErrorString(status));
+  }
+  if (index >= count) fail(ErrorKind::not_found, "there is no cuda:{}; the last is cuda:{}", index, count - 1);
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, index), "reading the GPU's properties");
+  return card;
+}
+
+std::byte* checked_range(const Buffer& buffer, size_t offset, size_t bytes) {
+  if (offset > buffer.size() || bytes > buffer.size() - offset) {
+    fail(ErrorKind::internal, "{} bytes at offset {} lie outside a buffer of {}", bytes, offset, buffer.size());
+  }
+  return static_cast<std::byte*>(buffer.handle()) + offset;
+}
+
+}  // namespace
+
+DeviceInfo describe_card(int index, std::string_view name, const Capabilities& card, bool integrated) {
+  const std::string lowered = card.level == card.architecture ? "" : fmt::format(", running sm_{} kernels", card.level);
+  return {.description = fmt::format("cuda:{}, {} (sm_{}{})", index, name, card.architecture, lowered),
+          .numerics = fmt::format("cuda {} sm_{} level {} {}", CUDART_VERSION, card.architecture, card.level,
+                                  gemm_library_versions()),
+          .is_accelerator = true,
+          .shares_host_memory = integrated,
+          .has_bfloat16 = card.has_bfloat16(),
+          .page_tokens = kPageTokens};
+}
+
+CudaDevice::CudaDevice(const BackendOptions& options, int index) : index_(index) {
+  const cudaDeviceProp card = find_card(index);
+  const int architecture = 10 * card.major + card.minor;
+  if (!is_built_for(architecture, QUIRE_CUDA_TARGETS)) {
+    fail(ErrorKind::unsupported,
+         "cuda:{} ({}) is sm_{}, but the CUDA module was built for {}; rebuild it with QUIRE_CUDA_TARGETS set, or pass "
+         "--device cpu",
+         index, card.name, architecture, QUIRE_CUDA_TARGETS);
+  }
+  capabilities_ = at_kernel_level({architecture, architecture, card.multiProcessorCount, card.sharedMemPerBlockOptin},
+                                  options.kernel_level);
+  info_ = describe_card(index, card.name, capabilities_, card.integrated != 0);
+  select();
+  stream_ = make_stream();
+}
+
+DeviceMemory CudaDevice::memory() const {
+  // CUDA would count the page cache, which holds the checkpoint, as used.
+  if (info_.shares_host_memory) return cpu::usable_memory();
+  select();
+  DeviceMemory memory;
+  check(cudaMemGetInfo(&memory.available, &memory.total), "reading the GPU's free memory");
+  return memory;
+}
+
+std::unique_ptr<Buffer> CudaDevice::allocate(size_t bytes) {
+  select();
+  return std::make_unique<CudaBuffer>(bytes);
+}
+
+void CudaDevice::upload(Buffer& to, size_t offset, std::span<const std::byte> from) {
+  select();
+  check(cudaMemcpyAsync(checked_range(to, offset, from.size()), from.data(), from.size(), cudaMemcpyHostToDevice,
+                        stream_.get()),
+        "copying to the GPU");
+  wait();
+}
+
+void CudaDevice::download(const Buffer& from, size_t offset, std::span<std::byte> to) {
+  select();
+  check(cudaMemcpyAsync(to.data(), checked_range(from, offset, to.size()), to.size(), cudaMemcpyDeviceToHost,
+                        stream_.get()),
+        "copying from the GPU");
+  wait();
+}
+
+void CudaDevice::fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value) {
+  select();
+  check(cudaMemsetAsync(checked_range(buffer, offset, bytes), value, bytes, stream_.get()), "filling GPU memory");
+  wait();
+}
+
+void CudaDevice::select() const { check(cudaSetDevice(index_), "selecting the GPU"); }
+
+void CudaDevice::wait() const { check(cudaStreamSynchronize(stream_.get()), "waiting for the GPU"); }
+
+}  // namespace quire::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "backend/cuda/capabilities.h"
+#include "backend/cuda/runtime.h"
+#include "backend/open.h"
+
+namespace quire::cuda {
+
+class CudaBuffer final : public Buffer {
+ public:
+  explicit CudaBuffer(size_t bytes) : memory_(allocate_device(bytes)), size_(bytes) {}
+
+  void* handle() const override { return memory_.get(); }
+  size_t size() const override { return size_; }
+
+ private:
+  DeviceBytes memory_;
+  size_t size_;
+};
+
+// An `integrated` card (GB10, Jetson) lives in the host's memory.
+DeviceInfo describe_card(int index, std::string_view name, const Capabilities& card, bool integrated);
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const BackendOptions& options, int index);
+
+  const DeviceInfo& info() const override { return info_; }
+  DeviceMemory memory() const override;
+  std::unique_ptr<Buffer> allocate(size_t bytes) override;
+  void upload(Buffer& to, size_t offset, std::span<const std::byte> from) override;
+  void download(const Buffer& from, size_t offset, std::span<std::byte> to) override;
+  void fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value) override;
+
+  int index() const { return index_; }
+  const Capabilities& capabilities() const { return capabilities_; }
+  Queue queue() const { return {stream_.get(), capabilities_.has_dependent_launch()}; }
+
+  // Makes this the calling thread's device. Every entry point starts with it, since any thread may be the caller.
+  void select() const;
+  void wait() const;
+
+ private:
+  int index_;
+  Capabilities capabilities_;
+  DeviceInfo info_;
+  Stream stream_;
+};
+
+}  // namespace quire::cuda

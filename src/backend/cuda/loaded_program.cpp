@@ -1,0 +1,93 @@
+#include "backend/cuda/loaded_program.h"
+
+#include "base/checked.h"
+
+namespace quire::cuda {
+namespace {
+
+class ProgramLoader final : public Loader {
+ public:
+  struct Memory {
+    Buffer& arena;
+    Buffer& cache;
+    std::vector<DeviceBytes>& allocations;
+  };
+
+  ProgramLoader(const CudaDevice& device, const Program& program, const CompileOptions& options, const Plan& plan,
+                const Memory& memory, int threads)
+      : device_(device),
+        program_(program),
+        options_(options),
+        plan_(plan),
+        memory_(memory),
+        scratch_(allocate(plan.scratch_bytes)),
+        uploader_(device.index(), threads) {}
+
+  const Program& program() const override { return program_; }
+  const CompileOptions& options() const override { return options_; }
+  const Capabilities& capabilities() const override { return device_.capabilities(); }
+  Queue queue() const override { return device_.queue(); }
+  Uploader& uploader() override { return uploader_; }
+  std::byte* scratch() const override { return scratch_; }
+
+  Matrix matrix(ValueId id) const override {
+    if (id == kNoValue) return {};
+    const ValueInfo& value = program_.value(id);
+    return {static_cast<std::byte*>(memory_.arena.handle()) + value.offset, value.width, value.stride, value.type,
+            value.rows == Rows::outputs};
+  }
+
+  std::byte* pages() const override { return static_cast<std::byte*>(memory_.cache.handle()); }
+  const PagePlan& page_plan() const override { return plan_.pages; }
+
+  int cache_pages() const override {
+    const size_t page_bytes = plan_.summary.page_bytes;
+    return page_bytes == 0 ? 0 : checked_cast<int>(memory_.cache.size() / page_bytes, "the number of cache pages");
+  }
+
+  std::byte* allocate(size_t bytes) override { return memory_.allocations.emplace_back(allocate_device(bytes)).get(); }
+
+ private:
+  const void* copy_constant(std::span<const std::byte> bytes) override {
+    if (bytes.empty()) return nullptr;
+    std::byte* copy = allocate(bytes.size());
+    check(cudaMemcpyAsync(copy, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, queue().stream),
+          "uploading weights");
+    return copy;
+  }
+
+  const CudaDevice& device_;
+  const Program& program_;
+  const CompileOptions& options_;
+  const Plan& plan_;
+  Memory memory_;
+  std::byte* scratch_;
+  Uploader uploader_;
+};
+
+}  // namespace
+
+LoadedProgram::LoadedProgram(const CudaDevice& device, const Program& program, const CompileOptions& options,
+                             Buffer& cache, int upload_threads)
+    : arena_(program.arena_bytes) {
+  const Plan plan = make_plan(program, options, device.capabilities(), device.info().description);
+  ProgramLoader loader(device, program, options, plan, {arena_, cache, allocations_}, upload_threads);
+  for (size_t i = 0; i < program.ops.size(); ++i) {
+    const Op& op = program.ops[i];
+    const ValueId out = std::visit([](const auto& typed) { return typed.out; }, op);
+    ops_.push_back({plan.kernels[i]->launcher.load(op, loader), loader.matrix(out).per_output});
+  }
+  logits_ = loader.matrix(program.logits);
+  cache_pages_ = loader.cache_pages();
+  state_pages_ = plan.pages.state_pages;
+  loader.uploader().finish();
+  device.wait();
+}
+
+void LoadedProgram::launch(const Step& step) const {
+  for (const LoadedOp& op : ops_) {
+    if ((op.per_output ? step.outputs : step.tokens) > 0) op.launch(step);
+  }
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,14 @@
+#include "backend/module.h"
+
+#include "backend/cuda/backend.h"
+
+namespace quire::cuda {
+
+extern "C" [[gnu::visibility("default")]] void quire_open_module(const BackendOptions& options, int device_index,
+                                                                 Backend& backend) {
+  backend = open(options, device_index);
+}
+
+static_assert(std::is_same_v<decltype(&quire_open_module), ModuleEntry>);
+
+}  // namespace quire::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "backend/cuda/step.h"
+#include "program/ops.h"
+
+// Kernels that treat each row by itself. An op's operands share one type, but for a gate and for those of Scale.
+namespace quire::cuda {
+
+void launch_add(const Step& step, const Matrix& left, const Matrix& right, const Matrix& out);
+
+void launch_gate(const Step& step, Activation activation, const Matrix& gate, const Matrix& up, const Matrix& out);
+
+void launch_scale(const Step& step, float factor, float cap, const Matrix& in, const Matrix& out);
+
+// `columns` is padded to a multiple of 8 with valid ones.
+void launch_shuffle(const Step& step, const int32_t* columns, const Matrix& left, const Matrix& right,
+                    const Matrix& out);
+
+void launch_select_outputs(const Step& step, const Matrix& in, const Matrix& out);
+
+void launch_rotations(const Step& step, const float* frequencies, float scale, const Matrix& out);
+
+inline constexpr int kMaxNormWidth = 16384;  // A block holds its group in registers.
+
+struct NormArguments {
+  bool centres = false;
+  float epsilon = 0;
+  int groups = 1;
+  int width = 0;  // Of a group.
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  Matrix in;
+  Matrix addend;
+  Matrix sum;
+  Matrix out;
+};
+
+void launch_norm(const Step& step, const NormArguments& arguments);
+
+inline constexpr int kMaxExperts = 2048;  // A block holds a few words for each in shared memory.
+
+// As in Route.
+struct RouteArguments {
+  Scoring scoring = Scoring::softmax;
+  const float* bias = nullptr;
+  int groups = 1;
+  int kept_groups = 1;
+  int group_leaders = 1;
+  bool normalise = false;
+  float scale = 1;
+  const float* expert_scales = nullptr;
+  Matrix logits;
+  Matrix out;
+};
+
+void launch_route(const Step& step, const RouteArguments& arguments);
+
+}  // namespace quire::cuda

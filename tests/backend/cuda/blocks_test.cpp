@@ -1,0 +1,187 @@
+// Experts, recurrent ops and latent attention, at sizes that reach each of their kernels' shapes and edges. The common
+// cases are in all_cases().
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/block_cases.h"
+#include "backend/cuda/backend.h"
+#include "backend/cuda/device.h"
+#include "backend/draft.h"
+#include "backend/reference.h"
+#include "checkpoint/encodings.h"
+
+namespace quire::cuda {
+namespace {
+
+using harness::Case;
+using harness::Precision;
+
+// The card as it is, and as older ones with less shared memory or no tensor cores.
+std::vector<Backend> open_levels(std::initializer_list<int> older = {}) {
+  std::vector<Backend> backends;
+  backends.push_back(open({}, 0));
+  const int own = dynamic_cast<const CudaDevice&>(*backends.front().device).capabilities().architecture;
+  for (const int level : older) {
+    if (level < own) backends.push_back(open({.kernel_level = fmt::format("sm_{}", level)}, 0));
+  }
+  return backends;
+}
+
+constexpr Precision kHalf{DType::f16, DType::f16};
+constexpr Precision kSingle{DType::f32, DType::f32};
+
+Precision best_precision() {
+  return open({}, 0).device->info().has_bfloat16 ? Precision{DType::bf16, DType::bf16} : kHalf;
+}
+
+std::string first_difference(const Case& test, const harness::Results<float>& a, const harness::Results<float>& b) {
+  for (const auto& [id, numbers] : a) {
+    const auto [left, right] = std::ranges::mismatch(numbers, b.at(id));
+    if (left == numbers.end()) continue;
+    const auto [row, column] = std::div(static_cast<int>(left - numbers.begin()), test.program.value(id).width);
+    return fmt::format("row {}, column {}: {} and {}", row, column, *left, *right);
+  }
+  return "";
+}
+
+harness::Results<float> expect_same_bits(Backend& backend, const Case& test, std::initializer_list<int> chunks) {
+  harness::Results<float> whole = harness::run(backend, test);
+  for (const int chunk : chunks) {
+    EXPECT_EQ(first_difference(test, whole, harness::run(backend, test, chunk)), "")
+        << test.name << ", chunks of " << chunk << ", on " << backend.device->info().description;
+  }
+  return whole;
+}
+
+void expect_right(std::span<Backend> backends, const Case& test, std::initializer_list<int> chunks = {1, 19}) {
+  const harness::Results<double> expected = harness::reference(test);
+  for (Backend& backend : backends) {
+    EXPECT_LE(harness::relative_error(expect_same_bits(backend, test, chunks), expected), test.tolerance)
+        << test.name << ", on " << backend.device->info().description;
+  }
+}
+
+Experts& experts_of(Case& test) { return std::get<Experts>(test.program.ops.back()); }
+
+// GPTQ's act-order: stored column j multiplies input (j * step + 1) % columns.
+class Reordered final : public Tensor {
+ public:
+  Reordered(TensorPtr inner, int step)
+      : Tensor(inner->name(), inner->rows(), inner->columns(), inner->encoding()), inner_(std::move(inner)) {
+    for (int64_t j = 0; j < columns(); ++j) order_.push_back(static_cast<int32_t>((j * step + 1) % columns()));
+  }
+
+  std::span<const int32_t> column_order() const override { return order_; }
+  void read(int64_t first_row, int64_t rows, Strip& strip) const override { inner_->read(first_row, rows, strip); }
+
+ private:
+  TensorPtr inner_;
+  std::vector<int32_t> order_;
+};
+
+TEST(Experts, DenseOnesOfUnevenSizeAreRightInGroupsOfEverySize) {
+  auto backends = open_levels({75});
+  for (const Precision precision : {kHalf, kSingle}) {
+    const harness::ExpertShape shape{3, 2, 531, 141, true, {530, 2}};
+    expect_right(backends, harness::experts_case("uneven", precision, dense_encoding(DType::bf16), shape, {}));
+  }
+}
+
+TEST(Experts, QuantisedOnesAreRightAcrossBlocksAndInAShortLastBlock) {
+  auto backends = open_levels();
+  for (const auto& [encoding, hidden, inner] :
+       {std::tuple{encodings::kQ80, 800, 96}, {encodings::kQ4K, 768, 256}, {encodings::kQ6K, 256, 512}}) {
+    const harness::ExpertShape shape{3, 2, hidden, inner, true, {110, 2}};
+    expect_right(backends, harness::experts_case(std::string(encoding.name), best_precision(), encoding, shape, {}));
+  }
+}
+
+TEST(Experts, EachMayHaveItsOwnColumnOrderAndDownsAnotherEncoding) {
+  auto backends = open_levels({75});
+  Case test = harness::experts_case("reordered", kHalf, encodings::kQ80, {4, 2, 64, 32, false, {90, 2}}, {});
+  for (int step = 3; Experts::Expert & expert : std::span(experts_of(test).experts).subspan(1)) {
+    expert.gate = std::make_shared<Reordered>(expert.gate, step);
+    expert.up = std::make_shared<Reordered>(expert.up, step);
+    step += 2;
+  }
+  for (int step = 5; Experts::Expert & expert : experts_of(test).experts) {
+    expert.down =
+        std::make_shared<Reordered>(random_tensor(expert.down->name(), 64, 32, dense_encoding(DType::f16)), step);
+    step += 2;
+  }
+  expect_right(backends, test);
+}
+
+TEST(Experts, GiveTheSameBitsFromOneTokenToThousands) {
+  const Precision precision = best_precision();
+  const harness::ExpertShape shape{128, 8, 512, 192, false, {600, 600, 600, 600, 600, 600, 700}};
+  Backend backend = open({}, 0);
+  expect_same_bits(backend, harness::experts_case("many", precision, dense_encoding(precision.dtype), shape, {}),
+                   {1, 40});
+}
+
+TEST(Route, ChoosesDistinctExpertsFromEqualLogitsAndFromNan) {
+  constexpr int kSlots = 6;
+  Backend backend = open({}, 0);
+  for (const float factor : {0.0F, NAN}) {
+    harness::Draft draft("route", kSingle);
+    const Scale scale{.factor = factor, .in = draft.floats(72), .out = draft.floats(72)};
+    draft.program.ops.emplace_back(scale);
+    const Route route{.groups = 4, .kept_groups = 2, .logits = scale.out, .out = draft.floats(2 * kSlots)};
+    const std::vector<float> routes = harness::run(backend, draft.with(route)).at(route.out);
+    for (size_t i = 0; i < routes.size(); ++i) {
+      const size_t column = i % (size_t{2} * kSlots);
+      if (column < kSlots) {
+        ASSERT_EQ(routes[i], static_cast<float>(column));
+      } else {
+        ASSERT_EQ(std::isnan(routes[i]), std::isnan(factor));
+      }
+    }
+  }
+}
+
+TEST(HeadLinear, IsRightInGroupsOfEverySize) {
+  auto backends = open_levels();
+  Case test = harness::head_linear_case(best_precision(), 3, 136, 200, 8);
+  test.lengths = {270, 2};
+  expect_right(backends, test);
+}
+
+TEST(Recurrent, OpsAreRightAtTheirGreatestSizes) {
+  auto backends = open_levels();
+  for (const Precision precision : {best_precision(), kSingle}) {
+    expect_right(backends, harness::convolution_case(precision, 1300, 8), {1, 3, 19});
+    expect_right(backends, harness::convolution_case(precision, 40, 5), {1, 3, 19});
+    expect_right(backends, harness::delta_rule_case(precision, 1, 2, 256, 72, true));
+    expect_right(backends, harness::delta_rule_case(precision, 2, 2, 130, 133, false));
+  }
+}
+
+TEST(LatentAttention, IsRightForAnyNumberOfHeadsAndTypeOfCache) {
+  auto backends = open_levels({80, 86});
+  const Precision precision = best_precision();
+  for (const DType cache : {precision.dtype, DType::f16, DType::f8_e4m3, DType::i8}) {
+    expect_right(backends, harness::attention_case(precision, cache, harness::latent_shape(2, 64, 512, {135, 1, 6})));
+  }
+  for (const int heads : {40, 128}) {
+    const harness::AttentionShape shape = harness::latent_shape(heads, 64, 512, {21, 2});
+    expect_right(backends, harness::attention_case(precision, precision.dtype, shape), {1});
+  }
+}
+
+TEST(LatentAttention, GivesTheSameBitsWhetherOrNotBlocksShareAToken) {
+  const Precision precision = best_precision();
+  for (Backend& backend : open_levels({86})) {
+    for (const int heads : {16, 20}) {
+      const harness::AttentionShape shape = harness::latent_shape(heads, 64, 512, {410});
+      expect_same_bits(backend, harness::attention_case(precision, precision.dtype, shape), {3, 65});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quire::cuda
