@@ -10,7 +10,9 @@
 #include "checkpoint/encodings.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/names.h"
 #include "checkpoint/quantize.h"
+#include "checkpoint/random_tensor.h"
 #include "checkpoint/source.h"
 #include "checkpoint/system.h"
 
@@ -18,6 +20,14 @@ namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Random attention makes a text's tokens alike within a few layers, and they would then all choose the same experts.
+// An embedding that outweighs what the layers add keeps them apart.
+constexpr float kMixtureEmbeddingDeviation = 16.0F;
+
+bool has_experts(const Config& config) {
+  return config.has("num_experts") || config.has("num_local_experts") || config.has("n_routed_experts");
+}
 
 struct LoadTimeQuantization {
   std::string_view name;
@@ -73,7 +83,11 @@ class OpenCheckpoint final : public Checkpoint {
     if (rows <= 0 || columns <= 0) fail("the config implies the empty shape [{}, {}] for {}", rows, columns, name);
     if (dummy_) {
       const Encoding stored = source_.importer->dummy_encoding(source_.store, name, columns, role);
-      return random_tensor(name, rows, columns, loaded_encoding(name, stored, columns, role));
+      const Encoding encoding = loaded_encoding(name, stored, columns, role);
+      if (name.ends_with("embed_tokens.weight") && has_experts(config())) {
+        return random_tensor(name, rows, columns, encoding, kMixtureEmbeddingDeviation);
+      }
+      return random_tensor(name, rows, columns, encoding);
     }
     TensorPtr stored = source_.importer->matrix(source_.store, name, rows, columns, role);
     const Encoding encoding = loaded_encoding(name, stored->encoding(), columns, role);
@@ -90,7 +104,9 @@ class OpenCheckpoint final : public Checkpoint {
   }
 
   std::vector<std::string> unused_tensors() const override {
-    return dummy_ ? std::vector<std::string>() : source_.store.unused();
+    std::vector<std::string> names = dummy_ ? std::vector<std::string>() : source_.store.unused();
+    for (std::string& name : names) name = source_.importer->describe_unused(name);
+    return names;
   }
 
   std::string weights_digest() const override {
@@ -100,7 +116,7 @@ class OpenCheckpoint final : public Checkpoint {
 
  private:
   Encoding loaded_encoding(const std::string& name, const Encoding& stored, int64_t columns, MatrixRole role) {
-    if (quantization_ == nullptr || stored.kind != EncodingKind::dense) return stored;
+    if (quantization_ == nullptr || stored.kind != EncodingKind::dense || is_router(module_of(name))) return stored;
     const Encoding wanted =
         role == MatrixRole::table ? quantization_->tables.value_or(stored) : quantization_->projections;
     if (wanted.block == 0 || columns % wanted.block == 0) return wanted;

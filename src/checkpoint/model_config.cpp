@@ -1,5 +1,7 @@
 #include "checkpoint/model_config.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/json.h"
 
@@ -11,10 +13,20 @@ constexpr const char* kSharedRopeKeys[] = {"rope_theta", "partial_rotary_factor"
 
 Json without_text_config(const Config& config) {
   Json lifted = config.json();
-  lifted.erase("text_config");
-  const Config text = config.child("text_config");
-  for (const auto& [key, value] : text.json().items()) {
-    if (!value.is_null() && !(key == "architectures" && config.has(key))) lifted[key] = value;
+  for (const char* nest : {"thinker_config", "text_config"}) {
+    if (!config.has(nest)) continue;
+    lifted.erase(nest);
+    const Config inner(std::make_shared<Json>(without_text_config(config.child(nest))), config.child(nest).origin());
+    for (const auto& [key, value] : inner.json().items()) {
+      if (!value.is_null() && !(key == "architectures" && config.has(key))) lifted[key] = value;
+    }
+    if (config.has("eos_token_id") && inner.has("eos_token_id")) {
+      std::vector<int64_t> ends = config.integers("eos_token_id");
+      for (const int64_t id : inner.integers("eos_token_id")) {
+        if (std::ranges::count(ends, id) == 0) ends.push_back(id);
+      }
+      lifted["eos_token_id"] = ends;
+    }
   }
   return lifted;
 }

@@ -1,10 +1,13 @@
+#include "checkpoint/random_tensor.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <list>
+#include <mutex>
 
 #include "checkpoint/strip.h"
-#include "checkpoint/tensor.h"
 
 namespace quire {
 namespace {
@@ -63,30 +66,61 @@ void round_to(DType type, std::vector<float>& values) {
   widen(type, stored.data(), values.size(), values.data());
 }
 
-class RandomTensor final : public Tensor {
+// The numbers that rows are pieced together from.
+class Pool {
  public:
-  RandomTensor(std::string name, int64_t rows, int64_t columns, const Encoding& encoding)
-      : Tensor(std::move(name), rows, columns, encoding), seed_(seed_of(this->name())) {
-    draw_levels();
+  Pool(const Encoding& encoding, float deviation) : encoding_(encoding) {
+    draw_levels(deviation);
     if (encoding.kind == EncodingKind::dense) return;
     draw_scales(1.0F);
-    draw_scales(kDeviation / measure_deviation());
+    draw_scales(deviation / measure_deviation());
   }
 
-  void read(int64_t first_row, int64_t rows, Strip& strip) const override { fill(first_row, rows, columns(), strip); }
+  // A mixture has tens of thousands of matrices, so they share.
+  static const Pool& shared(const Encoding& encoding, float deviation) {
+    static std::mutex mutex;
+    static std::list<std::pair<float, Pool>> pools;
+    const std::scoped_lock lock(mutex);
+    for (const auto& [its_deviation, pool] : pools) {
+      if (its_deviation == deviation && pool.encoding_ == encoding) return pool;
+    }
+    return pools.emplace_back(deviation, Pool(encoding, deviation)).second;
+  }
+
+  void fill(uint64_t seed, int64_t first_row, int64_t rows, int64_t columns, Strip& strip) const {
+    const Encoding& code = encoding();
+    shape_strip(code, rows, columns, strip);
+    if (has_elements()) own_elements(code.element, strip);
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto fill_row = [&](auto plane, Random& random, size_t item = 1) {
+        const size_t width = (strip.*plane).size() / rows;
+        piece_together(pool_.*plane, random, std::span(strip.*plane).subspan(row * width, width), item);
+      };
+      Random random(Random(seed + first_row + row).next());
+      if (has_elements()) fill_row(&Strip::storage, random, size_of(code.element));
+      for (const auto plane : {&Strip::codes, &Strip::signs, &Strip::shifts, &Strip::subscales, &Strip::subminimums}) {
+        fill_row(plane, random);
+      }
+      for (const auto plane : {&Strip::vector_codes, &Strip::zero_points}) fill_row(plane, random);
+      Random shared(Random(~seed + (first_row + row) / code.scale_rows).next());
+      for (const auto plane : {&Strip::scales, &Strip::minimums, &Strip::row_scales}) fill_row(plane, shared);
+    }
+  }
 
  private:
+  static constexpr uint64_t kSeed = 1;
   static constexpr size_t kLevelPool = 16384;
   static constexpr size_t kScalePool = 1024;
 
+  const Encoding& encoding() const { return encoding_; }
   bool has_elements() const { return encoding().kind == EncodingKind::dense || encoding().kind == EncodingKind::fp8; }
 
-  void draw_levels() {
+  void draw_levels(float deviation) {
     const Encoding& code = encoding();
-    Random random(seed_);
+    Random random(kSeed);
     if (has_elements()) {
       std::vector<float> values(kLevelPool);
-      for (float& value : values) value = random.bell() * (code.kind == EncodingKind::fp8 ? 160.0F : kDeviation);
+      for (float& value : values) value = random.bell() * (code.kind == EncodingKind::fp8 ? 160.0F : deviation);
       pool_.storage.resize(kLevelPool * size_of(code.element));
       narrow(code.element, values.data(), kLevelPool, pool_.storage.data());
       return;
@@ -109,7 +143,7 @@ class RandomTensor final : public Tensor {
 
   void draw_scales(float size) {
     const Encoding& code = encoding();
-    Random random(~seed_);
+    Random random(~kSeed);
     const auto draw = [&random](std::vector<float>& pool, float middle) {
       pool.resize(kScalePool);
       for (float& value : pool) value = middle * random.around_one();
@@ -132,7 +166,7 @@ class RandomTensor final : public Tensor {
     std::vector<float> values(static_cast<size_t>(kRows * columns));
     // Rows that share their scales would be one sample.
     for (int64_t row = 0; row < kRows; ++row) {
-      fill(row * encoding().scale_rows, 1, columns, strip);
+      fill(kSeed, row * encoding().scale_rows, 1, columns, strip);
       decode(encoding(), strip, &values[row * columns]);
     }
     double squares = 0;
@@ -140,34 +174,34 @@ class RandomTensor final : public Tensor {
     return static_cast<float>(std::sqrt(squares / static_cast<double>(values.size())));
   }
 
-  void fill(int64_t first_row, int64_t rows, int64_t columns, Strip& strip) const {
-    const Encoding& code = encoding();
-    shape_strip(code, rows, columns, strip);
-    if (has_elements()) own_elements(code.element, strip);
-    for (int64_t row = 0; row < rows; ++row) {
-      const auto fill_row = [&](auto plane, Random& random, size_t item = 1) {
-        const size_t width = (strip.*plane).size() / rows;
-        piece_together(pool_.*plane, random, std::span(strip.*plane).subspan(row * width, width), item);
-      };
-      Random random(Random(seed_ + first_row + row).next());
-      if (has_elements()) fill_row(&Strip::storage, random, size_of(code.element));
-      for (const auto plane : {&Strip::codes, &Strip::signs, &Strip::shifts, &Strip::subscales, &Strip::subminimums}) {
-        fill_row(plane, random);
-      }
-      for (const auto plane : {&Strip::vector_codes, &Strip::zero_points}) fill_row(plane, random);
-      Random shared(Random(~seed_ + (first_row + row) / code.scale_rows).next());
-      for (const auto plane : {&Strip::scales, &Strip::minimums, &Strip::row_scales}) fill_row(plane, shared);
-    }
+  Encoding encoding_;
+  Strip pool_;
+};
+
+class RandomTensor final : public Tensor {
+ public:
+  RandomTensor(std::string name, int64_t rows, int64_t columns, const Encoding& encoding, float deviation)
+      : Tensor(std::move(name), rows, columns, encoding),
+        seed_(seed_of(this->name())),
+        pool_(Pool::shared(encoding, deviation)) {}
+
+  void read(int64_t first_row, int64_t rows, Strip& strip) const override {
+    pool_.fill(seed_, first_row, rows, columns(), strip);
   }
 
+ private:
   uint64_t seed_;
-  Strip pool_;
+  const Pool& pool_;
 };
 
 }  // namespace
 
 TensorPtr random_tensor(std::string name, int64_t rows, int64_t columns, const Encoding& encoding) {
-  return std::make_shared<RandomTensor>(std::move(name), rows, columns, encoding);
+  return random_tensor(std::move(name), rows, columns, encoding, kDeviation);
+}
+
+TensorPtr random_tensor(std::string name, int64_t rows, int64_t columns, const Encoding& encoding, float deviation) {
+  return std::make_shared<RandomTensor>(std::move(name), rows, columns, encoding, deviation);
 }
 
 }  // namespace quire

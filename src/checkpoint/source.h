@@ -22,6 +22,8 @@ class Importer {
   // The encoding that `matrix` would give, from headers and configs alone.
   virtual Encoding dummy_encoding(const TensorStore& store, const std::string& name, int64_t columns,
                                   MatrixRole role) const = 0;
+  // For a stored tensor that nothing asked for. It includes the name that transformers would give it.
+  virtual std::string describe_unused(const std::string& name) const { return name; }
 };
 
 // An opened model, before dummy weights or load-time quantisation apply.

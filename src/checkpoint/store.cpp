@@ -58,6 +58,10 @@ void StoredTensor::expect_shape(const Shape& wanted) const {
        fmt::join(wanted, ", "));
 }
 
+void StoredTensor::expect_count(int64_t wanted) const {
+  if (count() != wanted) expect_shape({wanted});
+}
+
 void StoredTensor::expect_type(std::string_view wanted) const {
   if (type != wanted) fail("{} has the type {}, but the config implies {}", describe(), type, wanted);
 }
@@ -69,6 +73,16 @@ std::vector<float> StoredTensor::floats() const {
   widen(*element, bytes.data(), values.size(), values.data());
   release();
   return values;
+}
+
+StoredTensor StoredTensor::item(int64_t index) const {
+  if (shape.empty() || index >= shape.front()) {
+    fail("{} has the shape [{}], but the config implies a stack of more than {}", describe(), fmt::join(shape, ", "),
+         index);
+  }
+  const size_t size = bytes.size() / shape.front();
+  return {fmt::format("{}[{}]", name, index), type, Shape(shape.begin() + 1, shape.end()),
+          bytes.subspan(index * size, size), file};
 }
 
 void StoredTensor::release() const { file->release(bytes); }
@@ -125,9 +139,11 @@ std::vector<std::shared_ptr<const WeightsFile>> TensorStore::files() const {
 void MappedTensor::release(int64_t /*first_row*/, int64_t rows) const {
   constexpr size_t kBytesBetweenDrops = size_t{8} << 20;
   const auto interval = static_cast<int64_t>(kBytesBetweenDrops / packed_bytes(encoding(), 1, columns())) + 1;
-  const int64_t before = released_rows_.fetch_add(rows);
-  const int64_t after = before + rows;
-  if (before / interval == after / interval && after < this->rows()) return;
+  if (rows != this->rows()) {
+    const int64_t before = released_rows_.fetch_add(rows);
+    const int64_t after = before + rows;
+    if (before / interval == after / interval && before / this->rows() == after / this->rows()) return;
+  }
   for (const StoredTensor& part : parts_) part.release();
 }
 

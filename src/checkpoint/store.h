@@ -62,9 +62,13 @@ struct StoredTensor {
   int64_t count() const;
   std::string describe() const;
   void expect_shape(const Shape& wanted) const;
+  // Any shape with this many numbers will do.
+  void expect_count(int64_t wanted) const;
   void expect_type(std::string_view wanted) const;
   // Every number of a tensor that has a `float_type`.
   std::vector<float> floats() const;
+  // One place along the outermost axis.
+  StoredTensor item(int64_t index) const;
   void release() const;
 };
 
@@ -80,6 +84,7 @@ class TensorStore {
   const StoredTensor* take_if_present(const std::string& name);
   std::vector<std::string> unused() const;
 
+  const std::string& origin() const { return origin_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   // The type that holds the most numbers; empty if there are no tensors.
   std::string dominant_type() const;

@@ -1,6 +1,7 @@
 #include "checkpoint/tensor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "base/error.h"
@@ -25,11 +26,16 @@ class RowSlice final : public Tensor {
   void read(int64_t first_row, int64_t rows, Strip& strip) const override {
     whole_->read(offset_ + first_row, rows, strip);
   }
-  void release(int64_t first_row, int64_t rows) const override { whole_->release(offset_ + first_row, rows); }
+  void release(int64_t first_row, int64_t rows) const override {
+    whole_->release(offset_ + first_row, rows);
+    // The other rows may never be read through `whole_`, which would then wait for them.
+    if ((released_rows_ += rows) % this->rows() == 0) whole_->release(0, whole_->rows());
+  }
 
  private:
   TensorPtr whole_;
   int64_t offset_;
+  mutable std::atomic<int64_t> released_rows_ = 0;
 };
 
 }  // namespace

@@ -82,7 +82,12 @@ def test_metadata_becomes_a_transformers_config(tmp_path):
         "num_key_value_heads": 2,
         "head_dim": 64,
         "rms_norm_eps": float(np.float32(1e-5)),
-        "rope_parameters": {"rope_type": "divisors", "rope_theta": 5e5, "divisors": divisors.tolist()},
+        "rope_parameters": {
+            "rope_type": "divisors",
+            "rope_theta": 5e5,
+            "partial_rotary_factor": 1,
+            "divisors": divisors.tolist(),
+        },
         "attention_bias": True,
         "mlp_bias": False,
         "vocab_size": 8,
@@ -92,7 +97,10 @@ def test_metadata_becomes_a_transformers_config(tmp_path):
     }
     assert reply["generation_config"] == {"top_k": 20}
     assert reply["contains"] == [True, False]
-    assert reply["unused"] == ["blk.0.mystery.weight", "model.embed_tokens.weight"]
+    assert reply["unused"] == [
+        "blk.0.mystery.weight (model.layers.0.mystery.weight)",
+        "token_embd.weight (model.embed_tokens.weight)",
+    ]
     np.testing.assert_array_equal(reply["values"][f"{QUERY}.bias"], bias)
 
 
@@ -109,7 +117,7 @@ def test_metadata_becomes_a_transformers_config(tmp_path):
 )
 def test_rope_scaling(tmp_path, keys, expected):
     config = probe(write_gguf(tmp_path / "m.gguf", EMBEDDING, keys, "qwen2"))["config"]
-    assert config["rope_parameters"] == {"rope_theta": 10000, **expected}
+    assert config["rope_parameters"] == {"rope_theta": 10000, "partial_rotary_factor": 1, **expected}
 
 
 @pytest.mark.parametrize(
@@ -117,6 +125,7 @@ def test_rope_scaling(tmp_path, keys, expected):
     [
         ("expert_count", 8),
         ("attention.causal", False),
+        ("pooling_type", 4),
         ("attention.scale", 0.5),
         ("attention.value_length", 32),
         ("rope.dimension_count", 32),
@@ -127,6 +136,31 @@ def test_rope_scaling(tmp_path, keys, expected):
 def test_metadata_with_no_translation_is_refused(tmp_path, key, value):
     with pytest.raises(LoadError, match=f"does not support 'llama.{key}'"):
         probe(write_gguf(tmp_path / "m.gguf", EMBEDDING, {key: value}))
+
+
+def test_pooling_type(tmp_path):
+    for number, mode in enumerate([None, "mean", "cls", "lasttoken"]):
+        path = write_gguf(tmp_path / "m.gguf", EMBEDDING, {"pooling_type": number}, "qwen3")
+        assert probe(path)["config"].get("pooling_mode") == mode
+
+
+def test_older_layouts(tmp_path):
+    fused, whole, bias = normal(768, 256), normal(128, 32), normal(768)
+    path = write_gguf(
+        tmp_path / "m.gguf", EMBEDDING | {"blk.0.attn_qkv.weight": fused, "blk.0.attn_qkv.bias": bias}, {}, "phi2"
+    )
+    key = "model.layers.0.self_attn.k_proj"
+    values = probe(path, {f"{key}.weight": (256, 256), f"{key}.bias": (256,)})["values"]
+    np.testing.assert_array_equal(values[f"{key}.weight"], fused[256:512])
+    np.testing.assert_array_equal(values[f"{key}.bias"], bias[256:512])
+
+    keys = {"attention.key_length": 24, "attention.value_length": 16, "rope.dimension_count": 8}
+    keys |= {"attention.kv_lora_rank": 32, "expert_count": 4, "expert_used_count": 2}
+    name = "model.layers.0.self_attn.kv_b_proj.weight"
+    reply = probe(write_gguf(path, EMBEDDING | {"blk.0.attn_kv_b.weight": whole}, keys, "deepseek2"), {name: (128, 32)})
+    np.testing.assert_array_equal(reply["values"][name], whole)
+    assert (reply["config"]["qk_nope_head_dim"], reply["config"]["v_head_dim"]) == (16, 16)
+    assert "does not say whether its experts form groups" in reply["log"]
 
 
 def test_other_kinds_of_file_are_refused(tmp_path):

@@ -72,6 +72,7 @@ def test_fetches_every_template_and_setting(hub, load):
         "additional_chat_templates/rag.jinja",
         "tokenizer_config.json",
     ]
+    names += ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
     hub.files |= {name: json.dumps(name).encode() for name in names} | {"generation_config.json": b'{"top_k": 7}'}
     reply = load()
     assert reply["generation_config"] == {"top_k": 7}

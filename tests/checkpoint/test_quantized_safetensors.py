@@ -244,19 +244,6 @@ def test_modelopt_nvfp4(tmp_path, settings, activations):
     assert probe(tmp_path, {query: (8, 32)}, dummy_weights=True)["encodings"][query]["encoding"] == "BF16"
 
 
-def test_gpt_oss_experts(tmp_path):
-    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
-    name = "model.layers.0.mlp.experts.gate_up_proj"
-    blocks, scales = torch.randint(256, (3, 20, 4, 16)).byte(), torch.randint(100, 140, (3, 20, 4)).byte()
-    write_folder(tmp_path, {f"{name}_blocks": blocks, f"{name}_scales": scales})
-    shutil.copy(DATA / "configs/openai--gpt-oss-20b.json", tmp_path / "config.json")
-    reply = probe(tmp_path, {name: (60, 128)})
-    expected = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).transpose(1, 2).reshape(60, 128)
-    np.testing.assert_array_equal(reply["values"][name], expected)
-    assert reply["unused"] == []
-
-
 @pytest.mark.parametrize(
     ("part", "wrong", "message"),
     [

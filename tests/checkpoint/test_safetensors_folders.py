@@ -40,8 +40,8 @@ def test_missing_and_misshapen_tensors(tmp_path):
     write_folder(tmp_path, {"a.weight": torch.zeros(4, 8), "b.weight": torch.zeros(4, 8, dtype=torch.int8)})
     with pytest.raises(LoadError, match=f"tensor c.weight is missing from {tmp_path}"):
         probe(tmp_path, {"c.weight": (4, 8)})
-    with pytest.raises(LoadError, match=r"a.weight .* has the shape \[4, 8\], but the config implies \[32\]"):
-        probe(tmp_path, {"a.weight": (32,)})
+    with pytest.raises(LoadError, match=r"a.weight .* has the shape \[4, 8\], but the config implies \[33\]"):
+        probe(tmp_path, {"a.weight": (33,)})
     with pytest.raises(LoadError, match="b.weight .* has the type I8, but .* gives it no quantisation scheme"):
         probe(tmp_path, {"b.weight": (4, 8)})
 

@@ -1,7 +1,5 @@
 """Writes GGUF files, laid out as llama.cpp's converter and quantiser lay them out."""
 
-import math
-
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Q
@@ -88,76 +86,3 @@ def q4_k_m(name, columns):
 
 
 MIXES = {"Q8_0": lambda name, columns: Q.Q8_0, "Q4_K_M": q4_k_m}
-
-
-def llama3_divisors(rope, head_dim):
-    wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_dim, 2) / head_dim)
-    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-    smooth = np.clip((rope["original_max_position_embeddings"] / wavelengths - low) / (high - low), 0, 1)
-    return (1 / ((1 - smooth) / rope["factor"] + smooth)).astype(np.float32)
-
-
-def _model_keys(config):
-    keys = {
-        "context_length": config.max_position_embeddings,
-        "embedding_length": config.hidden_size,
-        "block_count": config.num_hidden_layers,
-        "attention.head_count": config.num_attention_heads,
-        "vocab_size": config.vocab_size,
-        "tokenizer.ggml.model": "none",
-    }
-    if config.model_type == "gpt2":
-        return keys | {
-            "feed_forward_length": config.n_inner or 4 * config.n_embd,
-            "attention.layer_norm_epsilon": config.layer_norm_epsilon,
-            "attention.layer_norm_rms_epsilon": None,
-        }
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return keys | {
-        "feed_forward_length": config.intermediate_size,
-        "attention.head_count_kv": config.num_key_value_heads,
-        "attention.key_length": head_dim,
-        "attention.value_length": head_dim,
-        "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "rope.freq_base": float(config.rope_parameters["rope_theta"]),
-    }
-
-
-def _stored_views(model):
-    """Each parameter under its name in the file, as [outputs][inputs]. Writing to one changes the model."""
-    config = model.config
-    architecture = next(arch for arch, name in gguf.MODEL_ARCH_NAMES.items() if name == config.model_type)
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for source, parameter in model.named_parameters():
-        name = names.get_name(source, try_suffixes=(".weight", ".bias"))
-        is_conv1d = config.model_type == "gpt2" and ".c_" in source and parameter.ndim == 2
-        yield name, parameter.detach().numpy().T if is_conv1d else parameter.detach().numpy()
-
-
-def _row_order(model, name, rows):
-    """For each of the file's rows, the model's."""
-    if model.config.model_type == "llama" and (".attn_q." in name or ".attn_k." in name):
-        return interleave_heads(np.arange(rows), rows // model.config.head_dim)
-    return slice(None)
-
-
-def dequantize_into(model, path):
-    """Gives a float32 transformers model the numbers that the gguf package reads from the file."""
-    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    for name, weight in _stored_views(model):
-        stored = tensors[name]
-        weight[_row_order(model, name, len(weight))] = gguf.dequantize(stored.data, stored.tensor_type)
-
-
-def convert(model, path, type_of=lambda name, columns: Q.F32):
-    """Writes a float32 transformers model as GGUF, and leaves in the model the numbers that the file decodes to."""
-    config = model.config
-    tensors = {}
-    for name, weight in _stored_views(model):
-        is_matrix = weight.ndim == 2 and not name.startswith("position_embd")
-        kind = type_of(name, weight.shape[1]) if is_matrix else Q.F32
-        tensors[name] = (quantize(np.ascontiguousarray(weight[_row_order(model, name, len(weight))]), kind), kind)
-    if config.model_type == "llama" and config.rope_parameters["rope_type"] == "llama3":
-        tensors["rope_freqs.weight"] = llama3_divisors(config.rope_parameters, config.head_dim)
-    dequantize_into(model, write_gguf(path, tensors, _model_keys(config), config.model_type))
-    return path

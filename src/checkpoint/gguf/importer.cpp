@@ -1,83 +1,61 @@
 #include "base/error.h"
-#include "checkpoint/gguf/families.h"
+#include "checkpoint/gguf/family.h"
 #include "checkpoint/gguf/file.h"
+#include "checkpoint/gguf/matrices.h"
 #include "checkpoint/gguf/types.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/source.h"
-#include "checkpoint/strip.h"
 #include "checkpoint/system.h"
 
 namespace quire {
 namespace {
 
-// Where the file keeps transformers' `row`. `head` is the size of an interleaved head, or 0.
-int64_t stored_row(int64_t row, int64_t head) {
-  if (head == 0) return row;
-  const int64_t within = row % head;
-  return row - within + within % (head / 2) * 2 + within / (head / 2);
+using gguf::Location;
+
+StoredTensor take(TensorStore& store, const Location& place) {
+  const StoredTensor& stored = store.take(place.name);
+  return place.item ? stored.item(*place.item) : stored;
 }
-
-class GgufTensor final : public MappedTensor {
- public:
-  GgufTensor(const std::string& name, const StoredTensor& stored, const gguf::Type& type, int64_t head)
-      : MappedTensor(name, stored.shape[0], stored.shape[1], type.encoding, {stored}),
-        type_(type),
-        bytes_(stored.bytes),
-        head_(head) {}
-
-  void read(int64_t first_row, int64_t rows, Strip& strip) const override {
-    const int64_t row_bytes = type_.row_bytes(columns());
-    shape_strip(encoding(), rows, columns(), strip);
-    const bool dense = type_.unpack_row == nullptr;
-    if (dense && head_ == 0) {
-      strip.elements = bytes_.subspan(first_row * row_bytes, rows * row_bytes);
-      return;
-    }
-    if (dense) own_elements(encoding().element, strip);
-    for (int64_t row = 0; row < rows; ++row) {
-      const std::byte* stored = &bytes_[stored_row(first_row + row, head_) * row_bytes];
-      if (dense) {
-        std::memcpy(&strip.storage[row * row_bytes], stored, row_bytes);
-      } else {
-        type_.unpack_row(type_, stored, row, strip);
-      }
-    }
-  }
-
- private:
-  const gguf::Type& type_;
-  std::span<const std::byte> bytes_;
-  int64_t head_;
-};
 
 class GgufImporter final : public Importer {
  public:
-  GgufImporter(int64_t interleaved_head, DType dtype) : interleaved_head_(interleaved_head), dtype_(dtype) {}
+  GgufImporter(const gguf::Family& family, Config config, DType dtype)
+      : family_(family), config_(std::move(config)), dtype_(dtype) {}
 
   bool contains(const TensorStore& store, const std::string& name) const override {
-    return store.find(name) != nullptr;
+    const Location place = locate(family_, store, name);
+    return store.find(place.name) != nullptr;
   }
 
   TensorPtr matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
                    MatrixRole /*role*/) const override {
-    const StoredTensor& stored = store.take(name);
-    stored.expect_shape({rows, columns});
-    return std::make_shared<GgufTensor>(name, stored, *gguf::find_type(stored.type), head_of(name, stored));
+    const Location place = locate(family_, store, name);
+    if (place.how.compose != nullptr) return place.how.compose(store, place.layer, config_, rows, columns);
+    const StoredTensor stored = take(store, place);
+    // GGUF may leave out an axis of one.
+    if (rows * place.how.parts != 1 || stored.shape != Shape{columns}) {
+      stored.expect_shape({rows * place.how.parts, columns});
+    }
+    return gguf::stored_matrix(name, stored, rows_at(place, stored, rows));
   }
 
   std::vector<float> vector(TensorStore& store, const std::string& name, int64_t size) const override {
-    const StoredTensor& stored = store.take(name);
-    stored.expect_shape({size});
+    const Location place = locate(family_, store, name);
+    const StoredTensor stored = take(store, place);
+    stored.expect_count(size * place.how.parts);
     const std::vector<float> in_file = stored.floats();
-    const int64_t head = head_of(name, stored);
-    std::vector<float> values(in_file.size());
-    for (int64_t i = 0; i < size; ++i) values[i] = in_file[stored_row(i, head)];
+    const gguf::Rows rows = rows_at(place, stored, size);
+    std::vector<float> values(size);
+    for (int64_t i = 0; i < size; ++i) {
+      values[i] = in_file[rows.first + (rows.order.empty() ? i : rows.order[i])];
+      if (place.how.undo != nullptr) values[i] = place.how.undo(values[i]);
+    }
     return values;
   }
 
   Encoding dummy_encoding(const TensorStore& store, const std::string& name, int64_t columns,
                           MatrixRole /*role*/) const override {
-    const StoredTensor* stored = store.find(name);
+    const StoredTensor* stored = store.find(locate(family_, store, name).name);
     if (stored == nullptr) return dense_encoding(dtype_);
     const gguf::Type& type = *gguf::find_type(stored->type);
     if (columns % type.block_columns() != 0) {
@@ -86,17 +64,27 @@ class GgufImporter final : public Importer {
     return type.encoding;
   }
 
- private:
-  int64_t head_of(const std::string& name, const StoredTensor& stored) const {
-    const bool rotated = name.find(".q_proj.") != std::string::npos || name.find(".k_proj.") != std::string::npos;
-    if (!rotated || interleaved_head_ == 0) return 0;
-    if (interleaved_head_ % 2 != 0 || stored.shape[0] % interleaved_head_ != 0) {
-      fail("{} has {} rows, which do not form even heads of {}", stored.describe(), stored.shape[0], interleaved_head_);
-    }
-    return interleaved_head_;
+  std::string describe_unused(const std::string& name) const override {
+    return fmt::format("{} ({})", name, transformers_name(family_, name));
   }
 
-  int64_t interleaved_head_;
+ private:
+  gguf::Rows rows_at(const Location& place, const StoredTensor& stored, int64_t count) const {
+    gguf::Rows rows{.first = place.how.part * count, .count = count};
+    if (place.how.order == nullptr) return rows;
+    rows.first = 0;
+    const gguf::RowOrder order = place.how.order(config_, count);
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t found = order(row);
+      if (found >= count * place.how.parts)
+        fail("{} has {} rows, which do not form whole heads", stored.describe(), count);
+      rows.order.push_back(static_cast<int32_t>(found));
+    }
+    return rows;
+  }
+
+  const gguf::Family& family_;
+  Config config_;  // The file's own, which says how its tensors lie.
   DType dtype_;
 };
 
@@ -105,23 +93,19 @@ class GgufImporter final : public Importer {
 Source open_gguf(const std::filesystem::path& path, const CheckpointOptions& options) {
   gguf::Contents contents = gguf::read_model(path, !options.dummy_weights);
   const Config metadata(contents.metadata, path.string());
-  const gguf::Family& family = gguf::find_family(metadata);
   TensorStore store(path.string());
-  for (StoredTensor& tensor : contents.tensors) {
-    const std::string name = gguf::transformers_name(family, tensor.name);
-    store.add(name, std::move(tensor));
-  }
+  for (const StoredTensor& tensor : contents.tensors) store.add(tensor.name, tensor);
+  const gguf::Family& family = gguf::find_family(metadata, store);
   const Config translated = gguf::translate_config(family, metadata, store);
 
   const Encoding& dominant = gguf::find_type(store.dominant_type())->encoding;
   const bool dense = dominant.kind == EncodingKind::dense;
   const DType dtype = dense ? dominant.element : DType::f16;
-  const int interleaved_head = family.interleaved_heads ? translated.size("head_dim") : 0;
   return {.config = modern_config(translated, options.config_overrides, dtype),
           .generation_config = gguf::translate_generation_config(metadata),
           .gguf_metadata = contents.metadata,
           .store = std::move(store),
-          .importer = std::make_unique<GgufImporter>(interleaved_head, dtype),
+          .importer = std::make_unique<GgufImporter>(family, translated, dtype),
           .quantization = dense ? "" : fmt::format("gguf ({})", dominant.name),
           .quantization_names = {"gguf", lower_case(std::string(dominant.name))}};
 }

@@ -17,10 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kCompanions[] = {"config.json",           "generation_config.json",  "hf_quant_config.json",
-                                            "quantize_config.json",  "quant_config.json",       "tokenizer.json",
-                                            "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                            "chat_template.json"};
+constexpr std::string_view kCompanions[] = {
+    "config.json",         "generation_config.json", "hf_quant_config.json",  "quantize_config.json",
+    "quant_config.json",   "tokenizer.json",         "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",     "modules.json",          "sentence_bert_config.json"};
 
 struct HubName {
   std::string owner;
@@ -234,7 +234,9 @@ fs::path fetch_safetensors(Repository& repository, bool dummy_weights) {
   fetch("config.json");
   for (const std::string& name : names) {
     const bool is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");
-    if (is_template || std::count(std::begin(kCompanions), std::end(kCompanions), name) != 0) fetch(name);
+    // sentence-transformers names each module's folder for its place and class: "1_Pooling".
+    const bool is_pooling = name.ends_with("_Pooling/config.json");
+    if (is_template || is_pooling || std::count(std::begin(kCompanions), std::end(kCompanions), name) != 0) fetch(name);
   }
   if (!dummy_weights) {
     const SafetensorsFiles weights = choose_safetensors(names, repository.origin(), fetch);

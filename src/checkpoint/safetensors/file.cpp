@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "checkpoint/config.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/names.h"
 
 namespace quire::safetensors {
 namespace {
@@ -80,7 +81,8 @@ TensorStore read_folder(const fs::path& folder) {
       // Where two shards hold one name, the index says which counts.
       const std::string name = tensor.name;
       const auto indexed = files.file_of_tensor.find(name);
-      if (indexed == files.file_of_tensor.end() || indexed->second == shard) store.add(name, std::move(tensor));
+      if (indexed == files.file_of_tensor.end() || indexed->second == shard)
+        store.add(canonical_name(name), std::move(tensor));
     }
   }
   return store;

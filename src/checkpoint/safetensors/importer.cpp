@@ -1,6 +1,8 @@
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/arrange.h"
 #include "checkpoint/model_config.h"
+#include "checkpoint/safetensors/experts.h"
 #include "checkpoint/safetensors/file.h"
 #include "checkpoint/safetensors/layouts.h"
 #include "checkpoint/safetensors/tensors.h"
@@ -11,6 +13,7 @@ namespace {
 
 using safetensors::Layout;
 using safetensors::Scheme;
+using safetensors::StackedExpert;
 
 bool is_gptq_or_awq(const Scheme& scheme) { return scheme.layout == Layout::gptq || scheme.layout == Layout::awq; }
 
@@ -20,47 +23,81 @@ class SafetensorsImporter final : public Importer {
       : quantization_(std::move(quantization)), config_(std::move(config)) {}
 
   bool contains(const TensorStore& store, const std::string& name) const override {
-    return safetensors::find_codes(store, name) != nullptr;
+    return !safetensors::find_codes(store, name).empty() || StackedExpert::find(store, name);
   }
 
   TensorPtr matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
                    MatrixRole role) const override {
-    const bool transposed = role == MatrixRole::transposed_projection;
-    const StoredTensor* codes = safetensors::find_codes(store, name);
-    const StoredTensor& stored = store.take(codes != nullptr ? codes->name : name);
-    if (const std::optional<DType> type = stored.float_type(); type && stored.name == name) {
-      stored.expect_shape(transposed ? Shape{columns, rows} : Shape{rows, columns});
-      return safetensors::dense_tensor(name, stored, *type, transposed);
+    const std::optional<StackedExpert> expert = StackedExpert::find(store, name);
+    if (!expert) return plain_matrix(store, name, rows, columns, role == MatrixRole::transposed_projection);
+    TensorStore own = expert->take(store);
+    TensorPtr whole = plain_matrix(own, expert->module() + ".weight", expert->fused() ? 2 * rows : rows, columns,
+                                   expert->transposed(store));
+    if (!expert->fused()) return whole;
+    if (!interleaves_experts() && rows % whole->encoding().scale_rows == 0) {
+      return slice_rows(std::move(whole), expert->half() * rows, rows);
     }
-    const Scheme* scheme = quantization_.scheme_for(safetensors::module_of(name));
-    if (scheme == nullptr) {
-      fail(ErrorKind::unsupported, "{} has the type {}, but {} gives it no quantisation scheme", stored.describe(),
-           stored.type, config_.origin());
-    }
-    if (transposed && !is_gptq_or_awq(*scheme)) {
-      fail(ErrorKind::unsupported, "{} is a Conv1D weight, which Quire reads quantised only from GPTQ and AWQ",
-           stored.describe());
-    }
-    return safetensors::take_quantized(store, name, rows, columns, *scheme);
+    return arrange_rows(name, {std::move(whole)}, rows, place_in_stack(*expert, rows));
   }
 
   std::vector<float> vector(TensorStore& store, const std::string& name, int64_t size) const override {
-    const StoredTensor& stored = store.take(name);
-    stored.expect_shape({size});
-    return stored.floats();
+    const std::optional<StackedExpert> expert = StackedExpert::find(store, name);
+    if (!expert) return plain_vector(store, name, size);
+    TensorStore own = expert->take(store);
+    std::vector<float> whole = plain_vector(own, expert->module() + ".bias", expert->fused() ? 2 * size : size);
+    if (!expert->fused()) return whole;
+    const auto place = place_in_stack(*expert, size);
+    std::vector<float> half(size);
+    for (int64_t i = 0; i < size; ++i) half[i] = whole[place(i).row];
+    return half;
   }
 
   Encoding dummy_encoding(const TensorStore& /*store*/, const std::string& name, int64_t columns,
                           MatrixRole role) const override {
     const DType dtype = config_dtype(config_);
-    const std::string module = safetensors::module_of(name);
-    const bool is_embedding = role == MatrixRole::table && !module.ends_with("lm_head");
-    const Scheme* scheme = is_embedding || quantization_.ignores(module) ? nullptr : quantization_.scheme_for(module);
-    if (scheme == nullptr) return dense_encoding(dtype);
+    const std::string module = module_of(name);
+    const bool stays_dense = role == MatrixRole::table && !module.ends_with("lm_head");
+    const Scheme* scheme = stays_dense ? nullptr : quantization_.scheme_for(module);
+    if (scheme == nullptr || quantization_.ignores(module)) return dense_encoding(dtype);
     return encoding_of(*scheme, name, columns, is_gptq_or_awq(*scheme) ? DType::f16 : dtype);
   }
 
  private:
+  TensorPtr plain_matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
+                         bool transposed) const {
+    const std::string codes = safetensors::find_codes(store, name);
+    const StoredTensor& stored = store.take(codes.empty() ? name : codes);
+    if (const std::optional<DType> type = stored.float_type(); type && codes == name) {
+      stored.expect_shape(transposed ? Shape{columns, rows} : Shape{rows, columns});
+      return safetensors::dense_tensor(name, stored, *type, transposed);
+    }
+    const Scheme* scheme = quantization_.scheme_for(module_of(name));
+    if (scheme == nullptr) {
+      fail(ErrorKind::unsupported, "{} has the type {}, but {} gives it no quantisation scheme", stored.describe(),
+           stored.type, config_.origin());
+    }
+    const bool is_stacked_fp8 = scheme->layout == Layout::fp8 && name.find(".experts.") != std::string::npos;
+    if (transposed && !is_gptq_or_awq(*scheme) && !is_stacked_fp8) {
+      fail(ErrorKind::unsupported, "{} lies as [inputs][outputs], which Quire does not read in this {} scheme",
+           stored.describe(), quantization_.method);
+    }
+    return safetensors::take_quantized(store, name, rows, columns, *scheme, transposed);
+  }
+
+  static std::vector<float> plain_vector(TensorStore& store, const std::string& name, int64_t size) {
+    const StoredTensor& stored = store.take(name);
+    stored.expect_count(size);
+    return stored.floats();
+  }
+
+  bool interleaves_experts() const { return config_.text("model_type", "") == "gpt_oss"; }
+
+  std::function<RowPlace(int64_t)> place_in_stack(const StackedExpert& expert, int64_t rows) const {
+    const int64_t step = interleaves_experts() ? 2 : 1;
+    const int64_t first = expert.half() * (interleaves_experts() ? 1 : rows);
+    return [=](int64_t row) { return RowPlace{.row = first + row * step}; };
+  }
+
   safetensors::Quantization quantization_;
   Config config_;
 };

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/checked.h"
+#include "checkpoint/names.h"
 #include "checkpoint/safetensors/tensors.h"
 
 namespace quire::safetensors {
@@ -28,7 +29,7 @@ class Assembler {
     groups_ = ceil_div(columns, parts_.group);
   }
 
-  TensorPtr assemble() && {
+  TensorPtr assemble(bool transposed) && {
     switch (scheme_.layout) {
       case Layout::gptq:
       case Layout::awq:
@@ -38,9 +39,7 @@ class Assembler {
         take_integer();
         break;
       case Layout::fp8:
-        parts_.codes = {take("weight", "F8_E4M3", {rows_, columns_})};
-        // Despite its name, the "inverse" scale multiplies.
-        take_row_major_scales(has("weight_scale_inv") ? "weight_scale_inv" : "weight_scale");
+        take_fp8(transposed);
         break;
       case Layout::nvfp4:
         take_nvfp4();
@@ -93,6 +92,22 @@ class Assembler {
     }
   }
 
+  void take_fp8(bool transposed) {
+    // Despite its name, the "inverse" scale multiplies.
+    const char* scales = has("weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
+    if (!transposed) {
+      parts_.codes = {take("weight", "F8_E4M3", {rows_, columns_})};
+      return take_row_major_scales(scales);
+    }
+    parts_.codes = {take("weight", "F8_E4M3", {columns_, rows_}), Packing::columns};
+    take_float_scales(scales);
+    const int64_t row_groups = ceil_div<int64_t>(rows_, scheme_.group_rows);
+    const bool one_scale = scheme_.group == 0 && parts_.scales.count() == 1;
+    if (!one_scale) parts_.scales.expect_shape({groups_, row_groups});
+    parts_.scale_row_stride = one_scale ? 0 : 1;
+    parts_.scale_group_stride = row_groups;
+  }
+
   // Act-order scatters a group's columns. Sorting them by group makes each group contiguous again.
   void take_column_order(std::string_view part) {
     if (!has(part)) return;
@@ -132,7 +147,7 @@ class Assembler {
 
     // AutoGPTQ saves a bias of zeros for a layer that has none.
     if (const StoredTensor* bias = store_.find(name_of_part("bias")); bias != nullptr && is_filled_with(*bias, 0)) {
-      store_.take(bias->name);
+      store_.take(name_of_part("bias"));
     }
   }
 
@@ -176,22 +191,8 @@ class Assembler {
   }
 
   void take_mxfp4() {
-    if (store_.find(name_ + "_blocks") == nullptr) {
-      take_fp4_codes();
-      use_scales(take("weight_scale", "U8", {rows_, groups_}), DType::f8_e8m0);
-      return;
-    }
-    // gpt-oss stacks its experts, which here are consecutive rows of one matrix.
-    const StoredTensor& blocks = store_.take(name_ + "_blocks");
-    const StoredTensor& scales = store_.take(name_ + "_scales");
-    const int64_t experts =
-        blocks.shape.empty() || blocks.shape[0] == 0 || rows_ % blocks.shape[0] != 0 ? 1 : blocks.shape[0];
-    blocks.expect_type("U8");
-    blocks.expect_shape({experts, rows_ / experts, groups_, 16});
-    scales.expect_type("U8");
-    scales.expect_shape({experts, rows_ / experts, groups_});
-    parts_.codes = {blocks};
-    use_scales(scales, DType::f8_e8m0);
+    take_fp4_codes();
+    use_scales(take("weight_scale", "U8", {rows_, groups_}), DType::f8_e8m0);
   }
 
   TensorStore& store_;
@@ -206,21 +207,16 @@ class Assembler {
 
 }  // namespace
 
-std::string module_of(const std::string& name) {
-  constexpr std::string_view kSuffix = ".weight";
-  return name.ends_with(kSuffix) ? name.substr(0, name.size() - kSuffix.size()) : name;
-}
-
-const StoredTensor* find_codes(const TensorStore& store, const std::string& name) {
-  for (const std::string& stored : {name, name + "_packed", name + "_blocks", module_of(name) + ".qweight"}) {
-    if (const StoredTensor* tensor = store.find(stored)) return tensor;
+std::string find_codes(const TensorStore& store, const std::string& name) {
+  for (const std::string& stored : {name, name + "_packed", module_of(name) + ".qweight"}) {
+    if (store.find(stored) != nullptr) return stored;
   }
-  return nullptr;
+  return {};
 }
 
 TensorPtr take_quantized(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
-                         const Scheme& scheme) {
-  return Assembler(store, name, rows, columns, scheme).assemble();
+                         const Scheme& scheme, bool transposed) {
+  return Assembler(store, name, rows, columns, scheme).assemble(transposed);
 }
 
 }  // namespace quire::safetensors

@@ -7,14 +7,12 @@
 
 namespace quire::safetensors {
 
-// "model.layers.0.mlp.up_proj" for that module's weight.
-std::string module_of(const std::string& name);
+// The name under which `store` has the numbers of the matrix `name`, in any layout's spelling. Empty if it has none.
+std::string find_codes(const TensorStore& store, const std::string& name);
 
-// The stored tensor with the numbers of the matrix `name`, under any layout's spelling. Null if there is none.
-const StoredTensor* find_codes(const TensorStore& store, const std::string& name);
-
-// Consumes the stored tensors of the matrix `name`, and checks their types and shapes.
+// Consumes the stored tensors of the matrix `name`, and checks their types and shapes. `transposed` is for
+// FP8 that is stored as [columns][rows].
 TensorPtr take_quantized(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
-                         const Scheme& scheme);
+                         const Scheme& scheme, bool transposed);
 
 }  // namespace quire::safetensors

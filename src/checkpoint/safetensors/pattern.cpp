@@ -15,9 +15,11 @@ Pattern exact_name(std::string name) {
 }
 
 Pattern name_parts(const std::string& parts) {
-  return [glob = "*." + parts + ".*"](const std::string& module) {
-    return fnmatch(glob.c_str(), ("." + module + ".").c_str(), 0) == 0;
-  };
+  // A mixture tries each pattern on tens of thousands of names, and a plain search rules most of them out.
+  return
+      [glob = "*." + parts + ".*", start = parts.substr(0, parts.find_first_of("*?[\\"))](const std::string& module) {
+        return module.find(start) != std::string::npos && fnmatch(glob.c_str(), ("." + module + ".").c_str(), 0) == 0;
+      };
 }
 
 Pattern regular_expression(const std::string& expression, const std::string& origin) {

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "checkpoint/encodings.h"
 #include "checkpoint/model_config.h"
+#include "checkpoint/names.h"
 #include "checkpoint/system.h"
 
 namespace quire::safetensors {
@@ -263,14 +264,16 @@ Encoding encoding_of(const Scheme& scheme, const std::string& name, int64_t colu
 }
 
 const Scheme* Quantization::scheme_for(const std::string& module) const {
+  const std::vector<std::string> names = rules.empty() ? std::vector<std::string>() : spellings_of(module);
   for (const Rule& rule : rules) {
-    if (rule.pattern(module)) return &rule.scheme;
+    if (std::ranges::any_of(names, std::cref(rule.pattern))) return &rule.scheme;
   }
   return nullptr;
 }
 
 bool Quantization::ignores(const std::string& module) const {
-  return std::any_of(ignored.begin(), ignored.end(), [&](const Pattern& pattern) { return pattern(module); });
+  const std::vector<std::string> names = spellings_of(module);
+  return std::ranges::any_of(ignored, [&](const Pattern& one) { return std::ranges::any_of(names, std::cref(one)); });
 }
 
 Quantization read_quantization(const Config& config, const std::filesystem::path& folder) {

@@ -88,7 +88,10 @@ class QuantizedTensor final : public MappedTensor {
 
   void read(int64_t first_row, int64_t count, Strip& strip) const override {
     shape_strip(encoding(), count, columns(), strip);
-    if (encoding().kind == EncodingKind::fp8) {
+    if (encoding().kind == EncodingKind::fp8 && parts_.codes.packing == Packing::columns) {
+      transpose<uint8_t>(parts_.codes.stored.bytes.data(), columns(), rows(), first_row, count,
+                         own_elements(encoding().element, strip));
+    } else if (encoding().kind == EncodingKind::fp8) {
       strip.elements = parts_.codes.stored.bytes.subspan(first_row * columns(), count * columns());
     } else {
       read_codes(first_row, strip);

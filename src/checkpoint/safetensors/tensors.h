@@ -15,7 +15,7 @@ enum class Packing {
   signed_rows,      // The same, in two's-complement bytes
   words_by_column,  // [columns / per word][rows] words, packed along the columns: GPTQ's codes
   words_by_row,     // [rows / per word][columns] words, packed along the rows: compressed-tensors' zero points
-  columns,          // [columns][rows], packed along the rows: GPTQ's zero points
+  columns,          // [columns][rows], packed along the rows: GPTQ's zero points, and some stacked FP8
   awq_columns,      // The same, with each word holding rows 0, 2, 4, 6, 1, 3, 5, 7
 };
 
