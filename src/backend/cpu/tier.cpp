@@ -17,8 +17,8 @@
 namespace quire::cpu {
 namespace {
 
-constexpr std::array kTiers = {Tier::portable, Tier::avx2,    Tier::avx_vnni, Tier::avx512_vnni,
-                               Tier::neon,     Tier::dotprod, Tier::i8mm};
+constexpr std::array kTiers = {Tier::portable, Tier::avx2, Tier::avx_vnni, Tier::avx512_vnni,
+                               Tier::zen4,     Tier::neon, Tier::dotprod,  Tier::i8mm};
 
 #if defined(__x86_64__)
 // Bit `bit` of EAX (0) to EDX (3) in a CPUID leaf, for features that not every compiler's built-in check knows.
@@ -43,6 +43,8 @@ bool is_available(Tier tier) {
       return is_available(Tier::avx2) && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
              __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
              __builtin_cpu_supports("avx512vnni");
+    case Tier::zen4:  // Its kernels pay only on AMD's mix of execution units.
+      return is_available(Tier::avx512_vnni) && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
 #elif defined(__aarch64__)
     case Tier::neon:
       return (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0;
@@ -65,7 +67,8 @@ std::string names_of(std::span<const Tier> tiers) {
 }  // namespace
 
 std::string_view name_of(Tier tier) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx_vnni", "avx512_vnni", "neon", "dotprod", "i8mm"};
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx_vnni", "avx512_vnni",
+                                         "zen4",     "neon", "dotprod",  "i8mm"};
   return kNames[static_cast<size_t>(tier)];
 }
 

@@ -7,14 +7,15 @@
 namespace quire::cpu {
 
 // A set of instructions. Every tier gives the portable one's bits. Later tiers of an architecture are preferred.
-enum class Tier : uint8_t { portable, avx2, avx_vnni, avx512_vnni, neon, dotprod, i8mm };
+enum class Tier : uint8_t { portable, avx2, avx_vnni, avx512_vnni, zen4, neon, dotprod, i8mm };
 
 std::string_view name_of(Tier tier);
 
 // Whether a CPU of `tier` can run code compiled for `other`.
 constexpr bool includes(Tier tier, Tier other) {
   if (other == tier || other == Tier::portable) return true;
-  if (other == Tier::avx2) return tier == Tier::avx_vnni || tier == Tier::avx512_vnni;
+  if (other == Tier::avx2) return tier > other && tier < Tier::neon;
+  if (other == Tier::avx512_vnni) return tier == Tier::zen4;
   return other >= Tier::neon && tier > other;
 }
 

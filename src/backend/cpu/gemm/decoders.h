@@ -17,8 +17,8 @@ using gemm::Packed;
 using gemm::Routines;
 
 // How far ahead of their use the planes are fetched, in bytes.
-inline constexpr int kCodesAhead = 2048;
-inline constexpr int kScalesAhead = 512;
+inline constexpr int kCodesAhead = 4096;
+inline constexpr int kScalesAhead = 1024;
 
 inline constexpr uint32_t kEachByte = 0x01010101;
 
@@ -44,6 +44,14 @@ class SlicedCodes {
  private:
   const Line* lines_;
 };
+
+template <>
+[[gnu::always_inline]] inline Words SlicedCodes<6>::quad(int index, int v) const {
+  if (index < 6) return lines_[index][v] & kEachByte * 0x3F;
+  const Line* thirds = lines_ + 3 * (index - 6);
+  return (thirds[0][v] >> 6 & kEachByte * 0x03) | (thirds[1][v] >> 4 & kEachByte * 0x0C) |
+         (thirds[2][v] >> 2 & kEachByte * 0x30);
+}
 
 class ScalarTableCodes {
  public:
@@ -203,11 +211,10 @@ struct GroupScales {
   return scales;
 }
 
-[[gnu::always_inline]] inline void apply_subscales(const Packed& weights, int panel, int group, GroupScales& scales) {
-  const Format& format = weights.format;
+// `format` is a Format or a Scaling.
+[[gnu::always_inline]] inline void apply_subscales(const auto& format, const Line* lines, int group,
+                                                   GroupScales& scales) {
   const unsigned bits = format.has_minimum ? 2 * format.subscale_bits : format.subscale_bits;
-  const Line* lines = lines_of(weights.subscales, panel);
-  prefetch<kScalesAhead>(lines + group * bits / 32);
   Line field;
   read_field(lines, group, bits, field);
   if (format.has_minimum) {
@@ -234,8 +241,43 @@ template <typename Use>
     const GroupScales block_scales = read_block(weights, panel, block);
     for (const int block_end = std::min(end, (block + 1) * format.block_groups); group < block_end; ++group) {
       GroupScales scales = block_scales;
-      if (format.subscale_bits != 0) apply_subscales(weights, panel, group, scales);
+      if (format.subscale_bits != 0) {
+        const Line* lines = lines_of(weights.subscales, panel);
+        prefetch<kScalesAhead>(lines + group * format.subscale_bits * (format.has_minimum ? 2 : 1) / 32);
+        apply_subscales(format, lines, group, scales);
+      }
       use(group - first, scales);
+    }
+  }
+}
+
+// The same for gemm::kCommonScalings[Index], where every shift is a constant. The spans are whole blocks.
+template <int Index, typename Use>
+[[gnu::always_inline]] inline void for_each_common_group(const Packed& weights, int panel, int first_span, int spans,
+                                                         const Use& use) {
+  static constexpr gemm::Scaling kScaling = gemm::kCommonScalings[Index];
+  constexpr int kBlockSpans = kScaling.group * kScaling.block_groups / kSpan;
+  constexpr int kFieldBits = kScaling.subscale_bits * (kScaling.has_minimum ? 2 : 1);
+  constexpr int kBlockLines = kFieldBits * kScaling.block_groups / 32;
+  const Line* scale_lines = lines_of(weights.scales, panel);
+  const Floats zero = splat(static_cast<float>(weights.format.zero));
+  for (int index = 0; index < spans / kBlockSpans; ++index) {
+    const int block = first_span / kBlockSpans + index;
+    GroupScales shared{};
+    unroll<kVectors>([&](int v) { shared.zero[v] = zero; });
+    read_floats(scale_lines, block, DType::f16, shared.multiplier);
+    if constexpr (kScaling.has_minimum)
+      read_floats(lines_of(weights.minimums, panel), block, DType::f16, shared.minimum);
+    if constexpr (kFieldBits == 0) {
+      use(index, shared);
+    } else {
+      const Line* lines = lines_of(weights.subscales, panel) + block * kBlockLines;
+      prefetch<kScalesAhead, kBlockLines>(lines);
+      unroll<kScaling.block_groups>([&](int group) {
+        GroupScales scales = shared;
+        apply_subscales(kScaling, lines, group, scales);
+        use(index * kScaling.block_groups + group, scales);
+      });
     }
   }
 }

@@ -13,9 +13,9 @@
 // NarrowDot may keep a group's sum in two 16-bit halves. WideDot takes any codes.
 namespace quire::cpu::QUIRE_TIER {
 
-inline constexpr int kMaxLevel = 127;  // Of an activation.
-
-inline bool is_narrow(const Format& format) { return format.magnitude * kMaxLevel * (format.group / 2) <= INT16_MAX; }
+inline bool is_narrow(const Format& format) {
+  return format.magnitude * format.max_level * (format.group / 2) <= INT16_MAX;
+}
 
 // Unsigned codes by signed activations, a quad at a time, into 32 bits.
 struct DotBase {

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "backend/cpu/gemm/bf16_pairs.h"
 #include "backend/cpu/gemm/decoders.h"
 #include "program/program.h"
 
@@ -38,6 +39,16 @@ struct Bf16Elements {
   static void widen(Words word, Floats* values) {
     values[0] = reinterpret_cast<Floats>(word << 16);
     values[1] = reinterpret_cast<Floats>(word & 0xFFFF0000);
+  }
+};
+
+// In the order of bf16_pairs.h.
+struct Bf16PairElements {
+  static constexpr int kPerWord = 2;
+  static void widen(Words word, Floats* values) {
+    word &= reinterpret_cast<Words>(reinterpret_cast<Shorts>(word & 0x7F807F80) != 0);
+    values[0] = reinterpret_cast<Floats>(word & 0xFFFF0000);
+    values[1] = reinterpret_cast<Floats>(word << 16);
   }
 };
 
@@ -90,6 +101,14 @@ class ElementReader {
 void prepare(const Format& /*format*/, const float* values, int spans, int slot, int tokens, std::byte* bundle) {
   float* to = reinterpret_cast<float*>(bundle) + slot;
   for (int column = 0; column < spans * kSpan; ++column, to += tokens) *to = values[column];
+}
+
+void prepare_pairs(const Format& /*format*/, const float* values, int spans, int slot, int tokens, std::byte* bundle) {
+  float* to = reinterpret_cast<float*>(bundle) + slot;
+  for (int column = 0; column < spans * kSpan; column += kLanes) {
+    const auto rounded = reinterpret_cast<Floats>(round_inputs(load(values + column)));
+    for (int lane = 0; lane < kLanes; ++lane, to += tokens) *to = rounded[lane ^ 1];
+  }
 }
 
 template <typename Elements>
@@ -177,7 +196,8 @@ template <typename Elements, int Tokens, int Panels>
 }
 
 template <typename Elements, int Tokens>
-[[gnu::flatten]] void stream(const Packed& weights, int first_panel, const std::byte* bundle, float* sums) {
+[[gnu::flatten]] void stream(const Packed& weights, int first_panel, const std::byte* bundle, int /*tokens*/,
+                             float* sums) {
   constexpr int kPanels = 2 * Tokens * kVectors * kPanelPair <= kRegisters ? kPanelPair : 1;
 #pragma GCC unroll 1
   for (int panel = 0; panel < kPanelPair; panel += kPanels) {
@@ -190,7 +210,7 @@ template <typename Elements>
 void use_elements(Routines& routines) {
   routines.stage = stage_elements<Elements>;
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
-    ((routines.stream[Index] = stream<Elements, Index + 1>), ...);
+    ((routines.streamers[Index] = {routines.prepare, stream<Elements, Index + 1>}), ...);
   }(std::make_integer_sequence<int, kStreamTokens>());
 }
 
@@ -207,13 +227,21 @@ Routines routines_for(const Format& format) {
   return routines;
 }
 
+Routines pair_routines_for(const Format& format) {
+  Routines routines = routines_for(format);
+  routines.prepare = prepare_pairs;
+  use_elements<Bf16PairElements>(routines);
+  routines.sum_factor = 1 / kInputGain;
+  return routines;
+}
+
 void finish(const gemm::Epilogue& epilogue, const float* sums, int first_panel, int panels, int tokens, float* out,
             size_t stride) {
   const auto* bias = reinterpret_cast<const float(*)[kPanelRows]>(epilogue.bias);
   const auto* stored = reinterpret_cast<const float(*)[kPanelRows]>(sums);
   for (int token = 0; token < tokens; ++token, out += stride) {
     const auto biased = [&](int panel, int row) {
-      const Floats sum = load(&stored[panel * tokens + token][row]);
+      const Floats sum = load(&stored[panel * tokens + token][row]) * epilogue.sum_factor;
       return bias == nullptr ? sum : sum + load(&bias[first_panel + panel][row]);
     };
     for (int panel = 0; panel < panels; panel += epilogue.gated ? kPanelPair : 1) {
@@ -231,6 +259,8 @@ void finish(const gemm::Epilogue& epilogue, const float* sums, int first_panel, 
 
 }  // namespace
 
-extern constinit const gemm::FloatKernels kFloatGemm{kPanelRows, routines_for, finish};
+extern constinit const gemm::PanelKernels kPanels{kPanelRows, finish};
+extern constinit const gemm::Skeleton kFloatGemm{routines_for};
+extern constinit const gemm::Skeleton kBf16Gemm{pair_routines_for};
 
 }  // namespace quire::cpu::QUIRE_TIER

@@ -16,6 +16,9 @@ int run_of(const Encoding& encoding, int64_t columns) {
   return encoding.block == columns ? 0 : encoding.block;
 }
 
+// Codes of up to six bits leave activations at least three quarters of their range; see crossed_dot.h.
+int max_level_beside(int greatest_code) { return greatest_code < 64 ? (255 - greatest_code) / 2 : kFullLevel; }
+
 void describe_integers(const Encoding& encoding, Format& format) {
   const int middle = 1 << (encoding.code_bits - 1);
   format.codes = Codes::sliced;
@@ -24,12 +27,14 @@ void describe_integers(const Encoding& encoding, Format& format) {
   // Small codes fit 16-bit partial sums as they are, which saves correcting for a centre.
   format.centre = format.has_offset && encoding.code_bits <= 4 ? 0 : middle;
   format.magnitude = std::max(format.centre, 2 * middle - 1 - format.centre);
+  format.max_level = max_level_beside(2 * middle - 1);
 }
 
 void describe_table(const Codebook& codebook, Format& format) {
   for (const int8_t level : codebook.levels) format.magnitude = std::max(format.magnitude, std::abs(level));
   if (codebook.shift_group != 0) ++format.magnitude;
   format.zero = format.centre = format.magnitude;
+  format.max_level = max_level_beside(2 * format.magnitude);
   format.has_offset = format.has_minimum;
   format.codes = codebook.vector == 1 ? Codes::scalar_table : Codes::vector_table;
   format.grid = codebook.levels.data();
@@ -39,6 +44,16 @@ void describe_table(const Codebook& codebook, Format& format) {
   if (codebook.vector != 1) return;
   std::transform(codebook.levels.begin(), codebook.levels.end(), format.table,
                  [&format](int8_t level) { return static_cast<uint8_t>(level + format.centre); });
+}
+
+int find_common_scaling(const Format& format) {
+  if (!format.has_scales || format.scale_type != DType::f16 || format.has_zero_points || format.has_row_scale ||
+      format.factor != 1) {
+    return std::size(kCommonScalings);
+  }
+  const Scaling scaling{format.group,         format.block_groups,  format.has_minimum,
+                        format.subscale_bits, format.subscale_step, format.subscale_base};
+  return static_cast<int>(std::ranges::find(kCommonScalings, scaling) - kCommonScalings);
 }
 
 }  // namespace
@@ -84,6 +99,7 @@ Format format_of(const Encoding& encoding, int columns, int panel_rows) {
       .subscale_step = encoding.subscale_step,
       .subscale_base = encoding.subscale_base,
   };
+  format.common_scaling = find_common_scaling(format);
   if (encoding.kind == EncodingKind::grouped) {
     describe_integers(encoding, format);
   } else if (encoding.kind == EncodingKind::table) {

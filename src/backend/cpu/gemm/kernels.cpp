@@ -6,15 +6,16 @@
 
 namespace quire::cpu {
 
-#define QUIRE_DECLARE_TIER(tier)                  \
-  namespace tier {                                \
-  extern const gemm::FloatKernels kFloatGemm;     \
-  extern const gemm::IntegerKernels kIntegerGemm; \
+#define QUIRE_DECLARE_TIER(tier)                                                      \
+  namespace tier {                                                                    \
+  extern const gemm::PanelKernels kPanels;                                            \
+  extern const gemm::Skeleton kFloatGemm, kBf16Gemm, kIntegerGemm, kSplitIntegerGemm; \
   }
 QUIRE_DECLARE_TIER(portable)
 QUIRE_DECLARE_TIER(avx2)
 QUIRE_DECLARE_TIER(avx_vnni)
 QUIRE_DECLARE_TIER(avx512_vnni)
+QUIRE_DECLARE_TIER(zen4)
 QUIRE_DECLARE_TIER(neon)
 QUIRE_DECLARE_TIER(dotprod)
 QUIRE_DECLARE_TIER(i8mm)
@@ -39,10 +40,10 @@ std::shared_ptr<PackedMatrix> matrix_for(const std::vector<TensorPtr>& weights, 
 // The Embed kernel. It stages the row's whole panel, as a float product would, and keeps one lane.
 class Lookup final : public Kernel {
  public:
-  Lookup(const Embed& op, const FloatKernels& floats, Setup& setup)
-      : table_(matrix_for({op.table}, false, floats.panel_rows, setup)),
+  Lookup(const Embed& op, const PanelKernels& panels, const Skeleton& floats, Setup& setup)
+      : table_(matrix_for({op.table}, false, panels.panel_rows, setup)),
         routines_(floats.routines(table_->packed().format)),
-        by_position_(op.by_position),
+        index_(op.index),
         out_(setup.program.value(op.out)) {
     setup.scratch_bytes = std::max(setup.scratch_bytes, setup.threads * kMaxTileBytes);
   }
@@ -52,8 +53,7 @@ class Lookup final : public Kernel {
   void run(const Step& step) const override {
     const Matrix out = step.matrix(out_);
     step.pool.for_each(out.rows, [&](int token, int thread) {
-      decode_row(by_position_ ? step.positions[token] : step.batch.tokens[token], step.scratch + thread * kMaxTileBytes,
-                 out.row(token));
+      decode_row(step.index_of(token, index_), step.scratch + thread * kMaxTileBytes, out.row(token));
     });
   }
 
@@ -75,13 +75,27 @@ class Lookup final : public Kernel {
 
   std::shared_ptr<PackedMatrix> table_;
   Routines routines_;
-  bool by_position_;
+  EmbedIndex index_;
   ValueInfo out_;
 };
 
-bool takes_integers(const Encoding& encoding, const Program& program) {
-  return program.dtype != DType::f32 &&
-         (encoding.kind == EncodingKind::grouped || encoding.kind == EncodingKind::table);
+enum class Arithmetic : uint8_t { floats, bf16_pairs, integers, split_integers };
+
+Arithmetic arithmetic_of(const Encoding& encoding, DType dtype) {
+  if (dtype == DType::f32 || encoding.kind == EncodingKind::fp8) return Arithmetic::floats;
+  if (encoding.kind != EncodingKind::dense) {
+    // GPTQ, AWQ and their kin are calibrated for 16-bit activations, where GGUF's types are made for 8-bit ones.
+    const bool weight_only = encoding.name.starts_with("INT") && encoding.activations == ActivationScheme::unquantized;
+    return weight_only ? Arithmetic::split_integers : Arithmetic::integers;
+  }
+  return dtype == DType::bf16 && encoding.element == DType::bf16 ? Arithmetic::bf16_pairs : Arithmetic::floats;
+}
+
+constexpr std::string_view describe(Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::integers) return "int8 activations with a scale for every 32, exact integer sums";
+  if (arithmetic == Arithmetic::split_integers) return "activations as two int8 terms, exact integer sums";
+  return arithmetic == Arithmetic::bf16_pairs ? "bfloat16 activations, fp32 sums"
+                                              : "fp32 activations times exactly decoded weights";
 }
 
 template <Tier Needed>
@@ -90,11 +104,11 @@ bool accepts_embed(const Op& op, const Program& /*program*/, const Tier& tier) {
   return includes(tier, Needed) && is_supported(table.encoding(), table.columns());
 }
 
-template <Tier Needed, bool Integers>
+template <Tier Needed, Arithmetic Kind>
 bool accepts_linear(const Op& op, const Program& program, const Tier& tier) {
   const Tensor& weight = *std::get<Linear>(op).weights.front();
   return includes(tier, Needed) && is_supported(weight.encoding(), weight.columns()) &&
-         takes_integers(weight.encoding(), program) == Integers;
+         arithmetic_of(weight.encoding(), program.dtype) == Kind;
 }
 
 std::string_view departure(ActivationScheme named, bool integers) {
@@ -113,67 +127,55 @@ std::string_view departure(ActivationScheme named, bool integers) {
   return "";
 }
 
-std::unique_ptr<Kernel> make_product(const Linear& op, const FloatKernels& floats, const IntegerKernels* integers,
+std::unique_ptr<Kernel> make_product(const Linear& op, const PanelKernels& panels, const Skeleton& skeleton,
                                      Setup& setup) {
-  auto weights = matrix_for(op.weights, op.gated, floats.panel_rows, setup);
-  const Format& format = weights->packed().format;
-  const Routines routines = integers != nullptr ? integers->routines(format) : floats.routines(format);
-  setup.note = departure(op.weights.front()->encoding().activations, integers != nullptr);
-  return std::make_unique<Product>(op, std::move(weights), floats, routines, setup);
+  const Encoding& encoding = op.weights.front()->encoding();
+  setup.note = departure(encoding.activations, arithmetic_of(encoding, setup.program.dtype) == Arithmetic::integers);
+  auto weights = matrix_for(op.weights, op.gated, panels.panel_rows, setup);
+  const Routines routines = skeleton.routines(weights->packed().format);
+  return std::make_unique<Product>(op, std::move(weights), panels, routines, setup);
 }
 
-template <Tier Needed, const FloatKernels& Floats>
+template <Tier Needed, const PanelKernels& Panels, const Skeleton& Floats>
 constexpr Entry embed_row(std::string_view name) {
   const MakeKernel make = [](const Op& op, Setup& setup) -> std::unique_ptr<Kernel> {
-    return std::make_unique<Lookup>(std::get<Embed>(op), Floats, setup);
+    return std::make_unique<Lookup>(std::get<Embed>(op), Panels, Floats, setup);
   };
   return {name, Embed::kName, static_cast<int>(Needed), accepts_embed<Needed>, make, "exactly decoded rows"};
 }
 
-template <Tier Needed, const FloatKernels& Floats>
-constexpr Entry float_row(std::string_view name) {
+template <Tier Needed, Arithmetic Kind, const PanelKernels& Panels, const Skeleton& Inner>
+constexpr Entry linear_row(std::string_view name) {
   const MakeKernel make = [](const Op& op, Setup& setup) {
-    return make_product(std::get<Linear>(op), Floats, nullptr, setup);
+    return make_product(std::get<Linear>(op), Panels, Inner, setup);
   };
-  return {name,
-          Linear::kName,
-          static_cast<int>(Needed),
-          accepts_linear<Needed, false>,
-          make,
-          "fp32 activations times exactly decoded weights"};
+  return {name, Linear::kName, static_cast<int>(Needed), accepts_linear<Needed, Kind>, make, describe(Kind)};
 }
 
-template <Tier Needed, const FloatKernels& Floats, const IntegerKernels& Integers>
-constexpr Entry integer_row(std::string_view name) {
-  const MakeKernel make = [](const Op& op, Setup& setup) {
-    return make_product(std::get<Linear>(op), Floats, &Integers, setup);
-  };
-  return {name,
-          Linear::kName,
-          static_cast<int>(Needed),
-          accepts_linear<Needed, true>,
-          make,
-          "int8 activations with a scale for every 32, exact integer sums"};
-}
+// `width` is the tier whose vectors are as wide.
+#define QUIRE_INTEGER_ROWS(tier, width)                                                                    \
+  linear_row<Tier::tier, Arithmetic::integers, width::kPanels, tier::kIntegerGemm>("integer_gemm." #tier), \
+      linear_row<Tier::tier, Arithmetic::split_integers, width::kPanels, tier::kSplitIntegerGemm>(         \
+          "split_integer_gemm." #tier)
+#define QUIRE_BF16_ROW(tier, width) \
+  linear_row<Tier::tier, Arithmetic::bf16_pairs, width::kPanels, tier::kBf16Gemm>("bf16_gemm." #tier)
+#define QUIRE_ALL_ROWS(tier)                                                                            \
+  embed_row<Tier::tier, tier::kPanels, tier::kFloatGemm>("embed." #tier),                               \
+      linear_row<Tier::tier, Arithmetic::floats, tier::kPanels, tier::kFloatGemm>("float_gemm." #tier), \
+      QUIRE_BF16_ROW(tier, tier), QUIRE_INTEGER_ROWS(tier, tier)
 
 constexpr Entry kRows[] = {
-    embed_row<Tier::portable, portable::kFloatGemm>("embed.portable"),
-    float_row<Tier::portable, portable::kFloatGemm>("float_gemm.portable"),
-    integer_row<Tier::portable, portable::kFloatGemm, portable::kIntegerGemm>("integer_gemm.portable"),
+    QUIRE_ALL_ROWS(portable),
 #if defined(__x86_64__)
-    embed_row<Tier::avx2, avx2::kFloatGemm>("embed.avx2"),
-    embed_row<Tier::avx512_vnni, avx512_vnni::kFloatGemm>("embed.avx512_vnni"),
-    float_row<Tier::avx2, avx2::kFloatGemm>("float_gemm.avx2"),
-    float_row<Tier::avx512_vnni, avx512_vnni::kFloatGemm>("float_gemm.avx512_vnni"),
-    integer_row<Tier::avx2, avx2::kFloatGemm, avx2::kIntegerGemm>("integer_gemm.avx2"),
-    integer_row<Tier::avx_vnni, avx2::kFloatGemm, avx_vnni::kIntegerGemm>("integer_gemm.avx_vnni"),
-    integer_row<Tier::avx512_vnni, avx512_vnni::kFloatGemm, avx512_vnni::kIntegerGemm>("integer_gemm.avx512_vnni"),
+    QUIRE_ALL_ROWS(avx2),
+    QUIRE_INTEGER_ROWS(avx_vnni, avx2),
+    QUIRE_ALL_ROWS(avx512_vnni),
+    QUIRE_INTEGER_ROWS(zen4, avx512_vnni),
+    QUIRE_BF16_ROW(zen4, avx512_vnni),
 #elif defined(__aarch64__)
-    embed_row<Tier::neon, neon::kFloatGemm>("embed.neon"),
-    float_row<Tier::neon, neon::kFloatGemm>("float_gemm.neon"),
-    integer_row<Tier::neon, neon::kFloatGemm, neon::kIntegerGemm>("integer_gemm.neon"),
-    integer_row<Tier::dotprod, neon::kFloatGemm, dotprod::kIntegerGemm>("integer_gemm.dotprod"),
-    integer_row<Tier::i8mm, neon::kFloatGemm, i8mm::kIntegerGemm>("integer_gemm.i8mm"),
+    QUIRE_ALL_ROWS(neon),
+    QUIRE_INTEGER_ROWS(dotprod, neon),
+    QUIRE_INTEGER_ROWS(i8mm, neon),
 #endif
 };
 

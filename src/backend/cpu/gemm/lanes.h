@@ -34,8 +34,9 @@ template <int Count, typename Body>
 template <int Distance, int Count = 1>
 [[gnu::always_inline]] inline void prefetch(const Line* lines) {
   constexpr int kCacheLine = 64;
-  unroll<Count * sizeof(Line) / kCacheLine>(
-      [lines](int index) { __builtin_prefetch(reinterpret_cast<const char*>(lines) + Distance + index * kCacheLine); });
+  unroll<Count * sizeof(Line) / kCacheLine>([lines](int index) {
+    __builtin_prefetch(reinterpret_cast<const char*>(lines) + Distance + index * kCacheLine, 0, 2);
+  });
 }
 
 // Field `index` of each row, where fields are `bits` wide, less than 32.

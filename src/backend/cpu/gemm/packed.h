@@ -14,6 +14,8 @@ inline constexpr int kSpan = 32;
 // A quad is four consecutive columns of byte-sized codes: one 32-bit lane.
 inline constexpr int kSpanQuads = kSpan / 4;
 
+inline constexpr int kFullLevel = 127;
+
 enum class Codes : uint8_t {
   elements,      // Dense or FP8 numbers.
   sliced,        // Integers, as one or two bit planes; see kLowBits.
@@ -23,8 +25,27 @@ enum class Codes : uint8_t {
 
 // A span of sliced codes is `bits` words a row: first a plane of the low bits, then one of the rest. In a plane of
 // width w, quad q is in word q % w, from bit w * (q / w) of each byte.
+//
+// Six bits decode in fewer steps another way: word w has quad w in its low bits, and above them bits 2 * (w % 3) and up
+// of quad 6 + w / 3.
 template <int Bits>
 inline constexpr int kLowBits = Bits == 8 ? 8 : (Bits >= 4 ? 4 : 2);
+
+// The fields of a Format that has half-precision scales, and no zero points, row scales or factor.
+struct Scaling {
+  int group;
+  int block_groups;
+  bool has_minimum;
+  int subscale_bits;
+  int subscale_step;
+  int subscale_base;
+
+  bool operator==(const Scaling&) const = default;
+};
+
+// Those of Q8_0 and its kin, of Q4_K and Q5_K, and of Q6_K. Each has a decoder of its own.
+inline constexpr Scaling kCommonScalings[] = {
+    {32, 1, false, 0, 1, 0}, {32, 8, true, 6, 1, 0}, {16, 16, false, 8, 1, -128}};
 
 // What the kernels need of an Encoding. The names that the two share mean the same.
 struct Format {
@@ -46,6 +67,7 @@ struct Format {
   int subscale_bits;
   int subscale_step;
   int subscale_base;
+  int common_scaling;  // An index of kCommonScalings, or their number.
 
   // Decoders give unsigned bytes, of which `zero` or the zero point means 0. Integer products are of byte - centre,
   // whose magnitude is at most `magnitude`; with `has_offset`, the difference is made up in floating point.
@@ -53,6 +75,7 @@ struct Format {
   int centre;
   int magnitude;
   bool has_offset;
+  int max_level;  // Of an int8 activation. Below kFullLevel, one can be added to any code within a byte.
 
   uint8_t table[16];
   const int8_t* grid;

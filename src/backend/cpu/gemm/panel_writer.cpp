@@ -39,8 +39,14 @@ void slice_row(const uint8_t* codes, int columns, uint32_t* words) {
   const auto slice_span = [&](size_t count) {
     uint32_t quads[kSpanQuads] = {};
     std::memcpy(quads, codes, count);
-    slice_plane<0, kLow>(quads, words);
-    if constexpr (Bits > kLow) slice_plane<kLow, Bits - kLow>(quads, words + kLow);
+    if constexpr (Bits == 6) {
+      for (int word = 0; word < Bits; ++word) {
+        words[word] = quads[word] | (quads[6 + word / 3] >> (2 * (word % 3)) & 0x03030303) << 6;
+      }
+    } else {
+      slice_plane<0, kLow>(quads, words);
+      if constexpr (Bits > kLow) slice_plane<kLow, Bits - kLow>(quads, words + kLow);
+    }
   };
   for (; columns >= kSpan; columns -= kSpan, codes += kSpan, words += Bits) slice_span(kSpan);
   if (columns > 0) slice_span(columns);

@@ -1,6 +1,7 @@
 #include "backend/cpu/gemm/product.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/checked.h"
@@ -28,13 +29,22 @@ std::vector<int> cut_tasks(int panels, int threads) {
   return starts;
 }
 
+// Replaces `pairs` pairs of rows by their sums.
+void add_neighbours(float* rows, ptrdiff_t pairs, ptrdiff_t width) {
+  for (ptrdiff_t pair = 0; pair < pairs; ++pair) {
+    const float* first = rows + 2 * pair * width;
+    std::transform(first, first + width, first + width, rows + pair * width, std::plus());
+  }
+}
+
 }  // namespace
 
-Product::Product(const Linear& op, std::shared_ptr<PackedMatrix> weights, const FloatKernels& floats,
+Product::Product(const Linear& op, std::shared_ptr<PackedMatrix> weights, const PanelKernels& panels,
                  const Routines& routines, Setup& setup)
     : weights_(std::move(weights)),
-      floats_(floats),
+      panels_(panels),
       routines_(routines),
+      token_slots_(routines.residual != nullptr ? 2 : 1),
       in_(setup.program.value(op.in)),
       out_(setup.program.value(op.out)),
       activation_(op.activation),
@@ -43,12 +53,12 @@ Product::Product(const Linear& op, std::shared_ptr<PackedMatrix> weights, const 
   if (!op.bias.empty()) {
     for (const auto [first, rows] : weights_->placements()) {
       bias_.insert(bias_.end(), op.bias.begin() + first, op.bias.begin() + first + rows);
-      bias_.resize(bias_.size() + floats.panel_rows - rows);
+      bias_.resize(bias_.size() + panels.panel_rows - rows);
     }
   }
-  const int tokens =
-      std::min(kBlockTokens, in_.rows == Rows::tokens ? setup.program.max_tokens : setup.program.max_outputs);
-  thread_bytes_ = round_up(kMaxTileBytes + sizeof(float) * kSweepPanels * tokens * floats.panel_rows, kPage);
+  const int most_rows = in_.rows == Rows::tokens ? setup.program.max_tokens : setup.program.max_outputs;
+  const int tokens = std::min(kBlockTokens, most_rows * token_slots_);
+  thread_bytes_ = round_up(kMaxTileBytes + sizeof(float) * kSweepPanels * tokens * panels.panel_rows, kPage);
   setup.scratch_bytes = std::max(setup.scratch_bytes, setup.threads * thread_bytes_ + input_bytes(tokens));
 }
 
@@ -57,19 +67,18 @@ void Product::run(const Step& step) const {
   const Matrix out = step.matrix(out_);
   if (in.rows == 0) return;
   const int bundle = routines_.bundle_tokens;
-  const int block_tokens = round_up(ceil_div(in.rows, ceil_div(in.rows, kBlockTokens)), bundle);
-  for (int first = 0; first < in.rows; first += block_tokens) {
-    const Block block{std::min(block_tokens, in.rows - first), step.scratch + step.pool.threads() * thread_bytes_,
-                      out.row(first), out.stride};
-    const auto prepare = [&](int index, int /*thread*/) {
-      prepare_bundle(block, index * bundle, in.row(first + index * bundle), in.stride);
-    };
-    const int bundles = ceil_div(block.tokens, bundle);
-    if (block.tokens * in.width < kSerialInputs) {
-      for (int index = 0; index < bundles; ++index) prepare(index, 0);
-    } else {
-      step.pool.for_each(bundles, prepare);
-    }
+  const int slots = in.rows * token_slots_;
+  const int block_tokens = round_up(ceil_div(slots, ceil_div(slots, kBlockTokens)), bundle);
+  for (int first = 0; first < slots; first += block_tokens) {
+    const int tokens = std::min(block_tokens, slots - first);
+    const auto streamer = tokens <= kMaxStreamTokens ? routines_.streamers[tokens - 1] : Routines::Streamer{};
+    const Block block{.tokens = tokens,
+                      .bundle_tokens = streamer.stream != nullptr ? tokens : bundle,
+                      .streamer = streamer,
+                      .inputs = step.scratch + step.pool.threads() * thread_bytes_,
+                      .out = out.row(first / token_slots_),
+                      .out_stride = out.stride};
+    prepare(block, in.row(first / token_slots_), in.stride, step.pool);
     step.pool.for_each(static_cast<int>(task_starts_.size()) - 1, [&](int task, int thread) {
       compute(block, task_starts_[task], task_starts_[task + 1], step.scratch + thread * thread_bytes_);
     });
@@ -88,35 +97,54 @@ std::byte* Product::bundle_at(const Block& block, int first_span, int first_toke
   return block.inputs + routines_.span_bytes * (first_span * block.tokens + first_token * spans_from(first_span));
 }
 
-void Product::prepare_bundle(const Block& block, int first_token, const float* in, size_t stride) const {
+// Threads take bundles or, if there is only one, its chunks.
+void Product::prepare(const Block& block, const float* in, size_t stride, ThreadPool& pool) const {
+  const Format& format = weights_->packed().format;
+  const bool whole = block.tokens <= block.bundle_tokens;
+  const auto prepare_item = [&](int item, int /*thread*/) {
+    if (whole) return prepare_chunk(block, 0, item * routines_.chunk_spans, in, stride);
+    for (int span = 0; span < format.spans; span += routines_.chunk_spans) {
+      prepare_chunk(block, item * block.bundle_tokens, span, in, stride);
+    }
+  };
+  const int items = whole ? ceil_div(format.spans, routines_.chunk_spans) : ceil_div(block.tokens, block.bundle_tokens);
+  if (block.tokens * format.columns >= kSerialInputs) return pool.for_each(items, prepare_item);
+  for (int item = 0; item < items; ++item) prepare_item(item, 0);
+}
+
+void Product::prepare_chunk(const Block& block, int first_token, int first_span, const float* in, size_t stride) const {
   const Format& format = weights_->packed().format;
   const std::span<const int32_t> order = weights_->column_order();
-  const int tokens = std::min(routines_.bundle_tokens, block.tokens - first_token);
+  const Routines::Prepare convert = block.streamer.stream != nullptr ? block.streamer.prepare : routines_.prepare;
+  const int tokens = std::min(block.bundle_tokens, block.tokens - first_token);
+  const int spans = spans_from(first_span);
+  const int first = first_span * kSpan;
+  const int padded = spans * kSpan;
+  const int count = std::min(padded, format.columns - first);
   float gathered[kMaxChunkSpans * kSpan];
-  for (int span = 0; span < format.spans; span += routines_.chunk_spans) {
-    const int first = span * kSpan;
-    const int padded = spans_from(span) * kSpan;
-    const int count = std::min(padded, format.columns - first);
-    for (int slot = 0; slot < tokens; ++slot) {
-      const float* row = in + slot * stride;
-      const float* values = row + first;
-      if (!order.empty() || count < padded) {
-        for (int at = 0; at < count; ++at) gathered[at] = row[order.empty() ? first + at : order[first + at]];
-        std::fill(gathered + count, gathered + padded, 0.0F);
-        values = gathered;
-      }
-      routines_.prepare(format, values, padded / kSpan, slot, tokens, bundle_at(block, span, first_token));
+  float lost[kMaxChunkSpans * kSpan];
+  for (int slot = 0; slot < tokens; ++slot) {
+    const float* row = in + (first_token + slot) / token_slots_ * stride;
+    const float* values = row + first;
+    if (!order.empty() || count < padded) {
+      for (int at = 0; at < count; ++at) gathered[at] = row[order.empty() ? first + at : order[first + at]];
+      std::fill(gathered + count, gathered + padded, 0.0F);
+      values = gathered;
     }
+    if (slot % token_slots_ == 1) {
+      routines_.residual(format, values, spans, lost);
+      values = lost;
+    }
+    convert(format, values, spans, slot, tokens, bundle_at(block, first_span, first_token));
   }
 }
 
 void Product::compute(const Block& block, int first_panel, int end_panel, std::byte* scratch) const {
   const Packed& packed = weights_->packed();
-  const Epilogue epilogue{weights_->placements().data(), bias_.empty() ? nullptr : bias_.data(), activation_, gated_};
-  const Routines::Stream stream =
-      block.tokens <= routines_.bundle_tokens ? routines_.stream[block.tokens - 1] : nullptr;
+  const Epilogue epilogue{weights_->placements().data(), routines_.sum_factor, bias_.empty() ? nullptr : bias_.data(),
+                          activation_, gated_};
   const bool by_panel = input_bytes(block.tokens) <= kCachedInputBytes;
-  const ptrdiff_t panel_sums = ptrdiff_t{block.tokens} * floats_.panel_rows;
+  const ptrdiff_t panel_sums = ptrdiff_t{block.tokens} * panels_.panel_rows;
   auto* sums = reinterpret_cast<float*>(scratch + kMaxTileBytes);
 
   for (int first = first_panel; first < end_panel; first += kSweepPanels) {
@@ -129,16 +157,18 @@ void Product::compute(const Block& block, int first_panel, int end_panel, std::b
       return last_chunk ? Tile{end, 0} : Tile{first, next_span};
     };
     std::fill_n(sums, (end - first) * panel_sums, 0.0F);
-    if (stream != nullptr) {
+    if (block.streamer.stream != nullptr) {
       for (int panel = first; panel < end; panel += kPanelPair) {
-        stream(packed, panel, block.inputs, sums + (panel - first) * panel_sums);
+        block.streamer.stream(packed, panel, block.inputs, block.tokens, sums + (panel - first) * panel_sums);
       }
     } else {
       for (Tile tile{first, 0}; tile.panel < end; tile = after(tile)) {
         multiply_tile(block, tile, after(tile), scratch, sums + (tile.panel - first) * panel_sums);
       }
     }
-    floats_.finish(epilogue, sums, first, end - first, block.tokens, block.out, block.out_stride);
+    const int tokens = block.tokens / token_slots_;
+    if (token_slots_ == 2) add_neighbours(sums, (end - first) * tokens, panels_.panel_rows);
+    panels_.finish(epilogue, sums, first, end - first, tokens, block.out, block.out_stride);
   }
 }
 
@@ -163,7 +193,7 @@ void Product::multiply_tile(const Block& block, Tile tile, Tile next, std::byte*
       __builtin_prefetch(ahead + fetched, 0, 2);
     routines_.multiply[std::min(left, bundle_tokens) - 1](staged, bundle, spans, sums);
     bundle += routines_.span_bytes * spans * bundle_tokens;
-    sums += ptrdiff_t{bundle_tokens} * floats_.panel_rows;
+    sums += ptrdiff_t{bundle_tokens} * panels_.panel_rows;
   }
 }
 

@@ -16,7 +16,7 @@ namespace quire::cpu::gemm {
 // tokens stream the weights straight from memory; more share each tile, staged once.
 class Product final : public Kernel {
  public:
-  Product(const Linear& op, std::shared_ptr<PackedMatrix> weights, const FloatKernels& floats, const Routines& routines,
+  Product(const Linear& op, std::shared_ptr<PackedMatrix> weights, const PanelKernels& panels, const Routines& routines,
           Setup& setup);
 
   void load(ThreadPool& pool) override { weights_->load(pool); }
@@ -24,7 +24,9 @@ class Product final : public Kernel {
 
  private:
   struct Block {
-    int tokens;
+    int tokens;  // In slots, like every count of tokens that a routine sees.
+    int bundle_tokens;
+    Routines::Streamer streamer;  // Null where tiles are staged.
     std::byte* inputs;
     float* out;
     size_t out_stride;
@@ -37,13 +39,15 @@ class Product final : public Kernel {
   size_t input_bytes(int tokens) const;
   int spans_from(int first_span) const;
   std::byte* bundle_at(const Block& block, int first_span, int first_token) const;
-  void prepare_bundle(const Block& block, int first_token, const float* in, size_t stride) const;
+  void prepare(const Block& block, const float* in, size_t stride, ThreadPool& pool) const;
+  void prepare_chunk(const Block& block, int first_token, int first_span, const float* in, size_t stride) const;
   void compute(const Block& block, int first_panel, int end_panel, std::byte* scratch) const;
   void multiply_tile(const Block& block, Tile tile, Tile next, std::byte* staged, float* sums) const;
 
   std::shared_ptr<PackedMatrix> weights_;
-  const FloatKernels& floats_;
+  const PanelKernels& panels_;
   Routines routines_;
+  int token_slots_;
   ValueInfo in_;
   ValueInfo out_;
   Activation activation_;

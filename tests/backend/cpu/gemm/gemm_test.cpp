@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -33,15 +34,38 @@ bool takes_int8(const Encoding& encoding, DType dtype) {
   return dtype != DType::f32 && (encoding.kind == EncodingKind::grouped || encoding.kind == EncodingKind::table);
 }
 
+// Whether activations keep a second int8 term.
+bool is_weight_only(const Encoding& encoding) {
+  return (encoding.name == "INT4" || encoding.name == "INT8") && encoding.activations == ActivationScheme::unquantized;
+}
+
+// A level and a code of up to six bits share a byte.
+float greatest_level(const Encoding& encoding) {
+  int codes = 1 << encoding.code_bits;
+  if (const Codebook* book = encoding.codebook) {
+    const auto [least, greatest] = std::ranges::minmax(book->levels);
+    codes = 2 * (std::max<int>(-least, greatest) + (book->shift_group != 0 ? 1 : 0)) + 1;
+  }
+  return static_cast<float>(codes <= 64 ? (256 - codes) >> 1 : 127);
+}
+
+void round_to_bf16(std::span<double> row) {
+  for (double& value : row) {
+    int exponent = 0;
+    const double significand = std::nearbyint(std::frexp(value, &exponent) * 256);
+    value = std::abs(value) < 0x1p-48 ? 0 : std::ldexp(significand, exponent - 8);
+  }
+}
+
 // Rounds each span of a row, in stored order, to 8 bits.
-void round_to_int8(std::span<double> row, std::span<const int32_t> order) {
+void round_to_int8(std::span<double> row, std::span<const int32_t> order, float level) {
   const auto stored = [&](size_t column) -> double& { return row[order.empty() ? column : order[column]]; };
   for (size_t first = 0; first < row.size(); first += kSpan) {
     const size_t end = std::min(row.size(), first + kSpan);
     float greatest = 0;
     for (size_t at = first; at < end; ++at) greatest = std::max(greatest, std::abs(static_cast<float>(stored(at))));
     for (size_t at = first; at < end && greatest > 0; ++at) {
-      stored(at) = std::nearbyint(static_cast<float>(stored(at)) * (127 / greatest)) * double{greatest} / 127;
+      stored(at) = std::nearbyint(static_cast<float>(stored(at)) * (level / greatest)) * double{greatest} / level;
     }
   }
 }
@@ -64,7 +88,10 @@ std::vector<double> reference(const Linear& linear, const std::vector<float>& in
   std::vector<double> sums(weights.size() / columns);
   for (size_t start = 0; start < inputs.size(); start += columns) {
     std::vector<double> input(&inputs[start], &inputs[start] + columns);
-    if (takes_int8(first.encoding(), dtype)) round_to_int8(input, first.column_order());
+    if (dtype == DType::bf16 && first.encoding() == dense_encoding(dtype)) round_to_bf16(input);
+    if (takes_int8(first.encoding(), dtype) && !is_weight_only(first.encoding())) {
+      round_to_int8(input, first.column_order(), greatest_level(first.encoding()));
+    }
     for (size_t row = 0; row < sums.size(); ++row) {
       const double bias = linear.bias.empty() ? 0 : linear.bias[row];
       sums[row] = std::inner_product(input.begin(), input.end(), &weights[row * columns], bias);
@@ -98,7 +125,8 @@ void check(const Linear& linear, const std::vector<float>& inputs, DType dtype, 
   double size = 0;
   for (const double value : expected) size = std::max(size, std::abs(value));
   ASSERT_GT(size, 0);
-  for (size_t at = 0; at < expected.size(); ++at) ASSERT_NEAR(portable[at], expected[at], 1e-5 * size) << at;
+  const double tolerance = size * (is_weight_only(linear.weights.front()->encoding()) ? 5e-5 : 1e-5);
+  for (size_t at = 0; at < expected.size(); ++at) ASSERT_NEAR(portable[at], expected[at], tolerance) << at;
 
   const size_t width = portable.size() / tokens;
   for (const Tier tier : available_tiers()) {
@@ -146,10 +174,10 @@ class Altered final : public Tensor {
 
 TEST(CpuGemm, EveryEncodingMatchesFp64AndEveryTierMatchesPortable) {
   constexpr int kColumns = 768;
-  const std::vector<float> inputs = random_inputs(13, kColumns);
+  const std::vector<float> inputs = random_inputs(67, kColumns);
   for (const Encoding& encoding : known_encodings(kColumns)) {
     const Linear linear{.weights = {random_tensor("w", 37, kColumns, encoding)}};
-    for (const DType dtype : kDTypes) check(linear, inputs, dtype, {1, 2, 3, 4, 5, 13});
+    for (const DType dtype : kDTypes) check(linear, inputs, dtype, {1, 2, 3, 4, 5, 13, 65, 66, 67});
   }
 }
 
@@ -175,8 +203,11 @@ TEST(CpuGemm, TakesColumnsThatFillNoWholeSpanOrChunk) {
 
 TEST(CpuGemm, ExtremeCodesAndActivationsDoNotSaturate) {
   constexpr int kColumns = 256;
-  std::vector<float> inputs(size_t{2} * kColumns, 1.0F);
-  std::fill_n(inputs.begin(), kColumns, -1.0F);
+  std::vector<float> inputs(size_t{66} * kColumns);
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    // Tokens take each choice of signs for their even and odd quads.
+    inputs[at] = (at / kColumns >> (at / 4 % 2) & 1) != 0 ? 1.0F : -1.0F;
+  }
   for (const Encoding& encoding : known_encodings(kColumns)) {
     if (!takes_int8(encoding, DType::bf16)) continue;
     for (const int code : {0, (1 << encoding.code_bits) / 2 - 1, (1 << encoding.code_bits) - 1}) {
@@ -186,8 +217,32 @@ TEST(CpuGemm, ExtremeCodesAndActivationsDoNotSaturate) {
         if (!strip.codes.empty()) strip.codes[0] = 1;  // Or a zero level would leave nothing to compare.
       };
       check({.weights = {std::make_shared<Altered>(random_tensor("w", 5, kColumns, encoding), flatten)}}, inputs,
-            DType::bf16, {1, 2});
+            DType::bf16, {1, 2, 5, 66});
     }
+  }
+}
+
+// Hardware that multiplies bfloat16 pairs flushes subnormal weights and sums, which the other tiers must match.
+TEST(CpuGemm, TinyBf16NumbersGiveTheSameBitsOnEveryTier) {
+  constexpr int kColumns = 96;
+  constexpr int kTokens = 40;
+  const auto shrink = [](Strip& strip) {
+    std::mt19937 random(3);
+    for (size_t at = 0; at < strip.storage.size(); at += 2) {
+      const auto bits = static_cast<uint16_t>(random() & 0x81FF);  // The four least exponents.
+      std::memcpy(&strip.storage[at], &bits, sizeof bits);
+    }
+  };
+  const Linear linear{
+      .weights = {std::make_shared<Altered>(random_tensor("w", 16, kColumns, dense_encoding(DType::bf16)), shrink)}};
+  std::vector<float> inputs = random_inputs(kTokens, kColumns);
+  for (size_t at = 0; at < inputs.size(); ++at)
+    inputs[at] = std::ldexp(inputs[at], 2 * static_cast<int>(at / kColumns) - 64);
+  const std::vector<float> portable = GemmRig(linear, {.tier = Tier::portable, .max_tokens = kTokens}).multiply(inputs);
+  EXPECT_GT(std::ranges::count_if(portable, [](float value) { return std::fpclassify(value) == FP_SUBNORMAL; }), 50);
+  for (const Tier tier : available_tiers()) {
+    EXPECT_TRUE(same_bits(GemmRig(linear, {.tier = tier, .max_tokens = kTokens}).multiply(inputs), portable))
+        << name_of(tier);
   }
 }
 
@@ -224,13 +279,14 @@ TEST(CpuGemm, RowsDependOnNeitherBatchNorThreads) {
   constexpr size_t kRows = 530;
   constexpr int kTokens = 531;
   const std::vector<float> inputs = random_inputs(kTokens, kColumns);
-  for (const Encoding& encoding : {dense_encoding(DType::bf16), encodings::kQ4K, encodings::kQ80}) {
+  for (const Encoding& encoding :
+       {dense_encoding(DType::bf16), encodings::kQ4K, encodings::kQ80, integer(4, 128, DType::f16, true)}) {
     const Linear linear{.weights = {random_tensor("w", kRows, kColumns, encoding)}};
     const std::vector<float> whole = GemmRig(linear, {.max_tokens = kTokens}).multiply(inputs);
     for (const int threads : {1, 2, 5}) {
       const size_t most = threads == 2 ? 265 : 23;
       GemmRig rig(linear, {.threads = threads, .max_tokens = static_cast<int>(most)});
-      for (const size_t batch : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 23, 90, 264, 265}) {
+      for (const size_t batch : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 23, 32, 33, 64, 65, 90, 133, 264, 265}) {
         if (batch > most) break;
         EXPECT_TRUE(
             same_bits(rig.multiply(std::span(inputs).last(batch * kColumns)), std::span(whole).last(batch * kRows)))
@@ -241,13 +297,17 @@ TEST(CpuGemm, RowsDependOnNeitherBatchNorThreads) {
 }
 
 TEST(CpuGemm, AnActivationThatIsNotFiniteSpoilsItsOwnRowAlone) {
+  std::vector<std::pair<Encoding, float>> spoilers;
+  for (const Encoding& encoding : {encodings::kQ40, dense_encoding(DType::bf16), integer(4, 32, DType::f16, true)}) {
+    for (const float bad : {NAN, std::bit_cast<float>(0x7FFFFFFF), INFINITY}) spoilers.emplace_back(encoding, bad);
+  }
   for (const Tier tier : available_tiers()) {
-    for (const float bad : {NAN, INFINITY}) {
+    for (const auto& [encoding, bad] : spoilers) {
       std::vector<float> inputs = random_inputs(3, 64);
       inputs[70] = bad;
       std::fill_n(&inputs[128], 64, 0.0F);
       const std::vector<float> outputs =
-          GemmRig({.weights = {random_tensor("w", 4, 64, encodings::kQ40)}}, {.tier = tier}).multiply(inputs);
+          GemmRig({.weights = {random_tensor("w", 4, 64, encoding)}}, {.tier = tier}).multiply(inputs);
       for (int row = 0; row < 4; ++row) {
         EXPECT_TRUE(std::isfinite(outputs[row]));
         EXPECT_FALSE(std::isfinite(outputs[4 + row]));
@@ -297,7 +357,8 @@ TEST(CpuGemm, NotesActivationsOtherThanThoseNamed) {
   EXPECT_EQ(note(w8a8, DType::bf16), "");
   EXPECT_NE(note(w8a8, DType::f32).find("wider"), std::string::npos);
   EXPECT_NE(note(encodings::fp8(ActivationScheme::fp8), DType::bf16).find("wider"), std::string::npos);
-  EXPECT_NE(note(integer(4, 128, DType::f16, true), DType::bf16).find("narrower"), std::string::npos);
+  EXPECT_NE(note(encodings::mxfp4(), DType::bf16).find("narrower"), std::string::npos);
+  EXPECT_EQ(note(integer(4, 128, DType::f16, true), DType::bf16), "");
 }
 
 TEST(CpuGemm, RefusesWhatItCannotDecode) {
