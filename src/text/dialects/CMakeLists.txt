@@ -1,0 +1,1 @@
+quire_library(dialects PUBLIC quire_tokenizer)
