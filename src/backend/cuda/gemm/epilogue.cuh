@@ -61,4 +61,47 @@ __device__ __forceinline__ void store_pair(const Epilogue& epilogue, int token, 
   if (!epilogue.gated && column + 8 < out.width) write_float(out.type, row_of(out, token), column + 8, high);
 }
 
+// The same for a lane's part of a tensor-core result, with each choice made once for all of it. Sum i is for the token
+// `token` + i / 4 * 8 + i % 2, and for row `row` + (i & 2) * 4.
+template <DType kType, int kCount>
+__device__ __forceinline__ void store_sums(const Epilogue& epilogue, int token, int tokens, int tile, int row,
+                                           float (&sums)[kCount]) {
+  const auto each_low = [](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) visit(i / 2 * 4 + i % 2);
+  };
+  if (epilogue.sum_type != DType::f32) {
+#pragma unroll
+    for (float& sum : sums) sum = round_to(kType, sum);
+  }
+  if (epilogue.bias != nullptr) {
+    const float* bias = epilogue.bias + tile * kTileRows + row;
+    const float biases[] = {bias[0], bias[8]};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] += biases[i / 2 % 2];
+  }
+  const bool gated = epilogue.gated;
+  if (epilogue.activation != Activation::none) {
+    each_low([&](int i) { sums[i] = activate(epilogue.activation, sums[i]); });
+    if (!gated) each_low([&](int i) { sums[i + 2] = activate(epilogue.activation, sums[i + 2]); });
+  }
+  if (gated) each_low([&](int i) { sums[i] *= sums[i + 2]; });
+
+  const Matrix& out = epilogue.out;
+  const int column = tile * (gated ? 8 : kTileRows) + row;
+  const int room = column < out.width ? tokens - token : 0;
+  const bool both = !gated && column + 8 < out.width;
+  const auto write = [&](DType type) {
+    const int size = static_cast<int>(size_of(type));
+    std::byte* first = static_cast<std::byte*>(out.data) + (int64_t{token} * out.stride + column) * size;
+    each_low([&](int i) {
+      const int later = i / 4 * 8 + i % 2;
+      std::byte* to = first + int64_t{out.stride} * (later * size);
+      if (later < room) write_float(type, to, 0, sums[i]);
+      if (later < room && both) write_float(type, to, 8, sums[i + 2]);
+    });
+  };
+  out.type == DType::f32 ? write(DType::f32) : write(kType);
+}
+
 }  // namespace quire::cuda::gemm

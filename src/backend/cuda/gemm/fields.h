@@ -79,23 +79,32 @@ struct Scaling {
   int zero;
 };
 
-QUIRE_PORTABLE Scaling scaling_at(const Format& format, const Block& block, int row, int column) {
+// Before any subscale.
+QUIRE_PORTABLE Scaling record_scaling(const Format& format, const Block& block, int row, const std::byte* record) {
   Scaling scaling{format.factor, 0.0F, format.zero};
   if (format.has_row_scale) scaling.multiplier *= block.row_scales[row];
   if (format.scale_bytes == 0) return scaling;
-  const std::byte* record = block.scales + (column >> format.record_shift) * format.record_bytes;
   const int owner = row >> format.scale_row_shift;
   scaling.multiplier *= read_float(format.scale_type, record, owner);
   if (format.minimums_at != 0) scaling.minimum = read_float(format.scale_type, record + format.minimums_at, owner);
   if (format.zeros_at != 0) scaling.zero = read_field(record, format.zeros_at, row, format.code_bits + 1);
+  return scaling;
+}
+
+QUIRE_PORTABLE Scaling with_subscales(const Format& format, Scaling scaling, int subscale, int subminimum) {
+  scaling.multiplier *= static_cast<float>(subscale * format.subscale_step + format.subscale_base);
+  if (format.subminimums_at != 0) scaling.minimum *= static_cast<float>(subminimum);
+  return scaling;
+}
+
+QUIRE_PORTABLE Scaling scaling_at(const Format& format, const Block& block, int row, int column) {
+  const std::byte* record = block.scales + (column >> format.record_shift) * format.record_bytes;
+  const Scaling scaling = record_scaling(format, block, row, record);
   if (format.subscales_at == 0) return scaling;
   const int group = ((row << format.record_shift) + (column & ((1 << format.record_shift) - 1))) >> format.group_shift;
-  const int subscale = read_field(record, format.subscales_at, group, format.subscale_bits);
-  scaling.multiplier *= static_cast<float>(subscale * format.subscale_step + format.subscale_base);
-  if (format.subminimums_at != 0) {
-    scaling.minimum *= static_cast<float>(read_field(record, format.subminimums_at, group, format.subscale_bits));
-  }
-  return scaling;
+  return with_subscales(
+      format, scaling, read_field(record, format.subscales_at, group, format.subscale_bits),
+      format.subminimums_at != 0 ? read_field(record, format.subminimums_at, group, format.subscale_bits) : 0);
 }
 
 QUIRE_PORTABLE int vector_level(const Format& format, const Block& block, int row, int column) {

@@ -51,6 +51,8 @@ __device__ __forceinline__ uint32_t centred_pair(uint32_t word, uint32_t next, i
     // Eight bits in bfloat16: the top one selects whether 128 or 256 is subtracted.
     word >>= first;
     return P::subtract(and_or(word, twice(0x7F), twice(0x4300)), (word & twice(0x80)) ^ twice(0x4380));
+  } else if constexpr (kBits == 8) {
+    return P::subtract(__byte_perm(word, twice(0x6464), 0x4240 + first / 8 * 0x101), twice(0x6480));
   } else {
     const int place = first % 8 + kBits <= P::kMantissa && first + kBits <= 16 ? first % 8 : 0;
     const int here = first + kBits <= 16 ? kBits : 16 - first;
@@ -61,27 +63,31 @@ __device__ __forceinline__ uint32_t centred_pair(uint32_t word, uint32_t next, i
   }
 }
 
-template <int kBits>
-__device__ __forceinline__ void read_words(const Block& block, int lane, uint32_t (&words)[4 * kBits + 1]) {
+// A lane's codes, 16 bytes at a time from `first` to `end`. A spare word follows them.
+template <int kWords>
+__device__ __forceinline__ void read_words(const Block& block, int lane, uint32_t (&words)[kWords], int first = 0,
+                                           int end = kWords / 4) {
 #pragma unroll
-  for (int i = 0; i < kBits; ++i) {
+  for (int i = first; i < end; ++i) {
     const uint4 vector = read_at<uint4>(block.codes, i * 32 + lane);
-    words[4 * i] = vector.x;
-    words[4 * i + 1] = vector.y;
-    words[4 * i + 2] = vector.z;
-    words[4 * i + 3] = vector.w;
+    memcpy(&words[4 * i], &vector, sizeof vector);
   }
-  words[4 * kBits] = 0;
+  words[kWords - 1] = 0;
+}
+
+template <DType kType, int kBits, int kCount>
+__device__ __forceinline__ void centred_pairs(const uint32_t* words, uint32_t (&pairs)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    pairs[i] = centred_pair<kType, kBits>(words[i * kBits / 16], words[i * kBits / 16 + 1], i * kBits % 16);
+  }
 }
 
 template <DType kType, int kBits>
 __device__ __forceinline__ void integer_levels(const Block& block, int lane, Fragments& pairs) {
   uint32_t words[4 * kBits + 1];
-  read_words<kBits>(block, lane, words);
-#pragma unroll
-  for (int i = 0; i < kLanePairs; ++i) {
-    pairs[i] = centred_pair<kType, kBits>(words[i * kBits / 16], words[i * kBits / 16 + 1], i * kBits % 16);
-  }
+  read_words(block, lane, words);
+  centred_pairs<kType, kBits>(words, pairs);
 }
 
 // The table's bytes for the four codes in the low half of `codes`.
@@ -95,7 +101,7 @@ __device__ __forceinline__ uint32_t look_up(const Format& format, uint32_t codes
 template <DType kType>
 __device__ __forceinline__ void table_levels(const Format& format, const Block& block, int lane, Fragments& pairs) {
   uint32_t words[17];
-  read_words<4>(block, lane, words);
+  read_words(block, lane, words);
 #pragma unroll
   for (int step = 0; step < kBlockSteps; ++step) {
     const uint32_t even = look_up(format, words[step]);
@@ -112,7 +118,7 @@ __device__ __forceinline__ void fp8_levels(const Block& block, int lane, Fragmen
   using P = Pairs<kType>;
   constexpr int kShift = 11 - P::kMantissa;
   uint32_t words[33];
-  read_words<8>(block, lane, words);
+  read_words(block, lane, words);
 #pragma unroll
   for (int i = 0; i < kLanePairs; ++i) {
     const uint32_t top = i % 2 == 0 ? words[i / 2] << 8 : words[i / 2];
@@ -154,43 +160,107 @@ __device__ __forceinline__ void decode_levels(const Format& format, const Block&
   integer_levels<kType, 2>(block, lane, pairs);
 }
 
-// The four lanes that hold the same two rows each work out the scaling of four steps, and then exchange them.
+// The scaling of a lane's two rows across a block. The four lanes that hold the same rows each work out that of four
+// steps, and then exchange them.
 template <DType kType>
-__device__ __forceinline__ void decode_block(const Format& format, const Block& block, int lane, Fragments& pairs) {
+class BlockScales {
+ public:
+  __device__ __forceinline__ BlockScales(const Format& format, const Block& block, int lane) {
+    if (format.subscales_at != 0 && format.record_shift == 8 && format.group_shift <= 6) {
+      const TwoLevels rows[] = {{format, block, lane, 0}, {format, block, lane, 1}};
+      fill(format, [&](int half, int step) { return rows[half].at(format, step >> (format.group_shift - 4)); });
+    } else {
+      fill(format, [&](int half, int step) {
+        return scaling_at(format, block, lane / 4 + half * 8, (lane % 4 * 4 + step) * kStepColumns);
+      });
+    }
+  }
+
+  // Scales the levels of the steps from `first` on. Calls come in the order of their steps.
+  template <int kCount>
+  __device__ __forceinline__ void apply(const Format& format, int first, uint32_t (&pairs)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int step = first + i / 4;
+      if (i % 4 == 0 && starts_group(format, step)) {
+        scales_ = __shfl_sync(~0U, own_scales_[step % 4], step / 4, 4);
+        if (has_offsets(format)) offsets_ = __shfl_sync(~0U, own_offsets_[step % 4], step / 4, 4);
+      }
+      pairs[i] = P::scale(pairs[i], scales_, offsets_, i % 2);
+    }
+  }
+
+ private:
   using P = Pairs<kType>;
-  const int centre = format.levels == Levels::integer ? 1 << (format.code_bits - 1) : 0;
-  const bool has_offsets = format.minimums_at != 0 || format.zeros_at != 0 || format.zero != centre;
-  const float unit = format.levels == Levels::fp8 ? 256.0F : 1.0F;
-  const int same_steps = (1 << (format.group_shift - 4)) - 1;  // A mask.
-  const auto offset_of = [centre](const Scaling& scaling) {
-    return fmaf(scaling.multiplier, static_cast<float>(centre - scaling.zero), -scaling.minimum);
+
+  // scaling_at() for a block that is one record with subscales, reading each of a row's fields once.
+  struct TwoLevels {
+    __device__ __forceinline__ TwoLevels(const Format& format, const Block& block, int lane, int half)
+        : outer(record_scaling(format, block, lane / 4 + half * 8, block.scales)) {
+      const int bits = format.subscale_bits << (6 - format.group_shift);
+      const auto read = [&](int at) {
+        const std::byte* field = block.scales + at + half * 4 * bits;
+        return bits == 32 ? read_at<uint32_t>(field, lane) : read_bits(field, lane * bits, bits);
+      };
+      subscales = read(format.subscales_at);
+      subminimums = format.subminimums_at != 0 ? read(format.subminimums_at) : 0;
+    }
+
+    __device__ __forceinline__ Scaling at(const Format& format, int group) const {
+      const auto field = [&](uint32_t all) {
+        return static_cast<int>(all >> group * format.subscale_bits & ((1U << format.subscale_bits) - 1));
+      };
+      return with_subscales(format, outer, field(subscales), field(subminimums));
+    }
+
+    Scaling outer;
+    uint32_t subscales;
+    uint32_t subminimums;
   };
 
-  uint32_t own_scales[4] = {};
-  uint32_t own_offsets[4] = {};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if ((i & same_steps) != 0) continue;
-    const int column = (lane % 4 * 4 + i) * kStepColumns;
-    const Scaling low = scaling_at(format, block, lane / 4, column);
-    const Scaling high = scaling_at(format, block, lane / 4 + 8, column);
-    own_scales[i] = P::round(low.multiplier * unit, high.multiplier * unit);
-    if (has_offsets) own_offsets[i] = P::round(offset_of(low), offset_of(high));
+  static __device__ __forceinline__ int centre(const Format& format) {
+    return format.levels == Levels::integer ? 1 << (format.code_bits - 1) : 0;
+  }
+  static __device__ __forceinline__ bool has_offsets(const Format& format) {
+    return format.minimums_at != 0 || format.zeros_at != 0 || format.zero != centre(format);
+  }
+  static __device__ __forceinline__ bool starts_group(const Format& format, int step) {
+    return (step & ((1 << (format.group_shift - 4)) - 1)) == 0;
   }
 
-  decode_levels<kType>(format, block, lane, pairs);
-
-  uint32_t scales = 0;
-  uint32_t offsets = 0;
+  __device__ __forceinline__ void fill(const Format& format, auto scaling_of) {
+    const float unit = format.levels == Levels::fp8 ? 256.0F : 1.0F;
+    const auto offset_of = [&format](const Scaling& scaling) {
+      return fmaf(scaling.multiplier, static_cast<float>(centre(format) - scaling.zero), -scaling.minimum);
+    };
 #pragma unroll
-  for (int step = 0; step < kBlockSteps; ++step) {
-    if ((step & same_steps) == 0) {
-      scales = __shfl_sync(~0U, own_scales[step % 4], step / 4, 4);
-      if (has_offsets) offsets = __shfl_sync(~0U, own_offsets[step % 4], step / 4, 4);
+    for (int step = 0; step < 4; ++step) {
+      if (!starts_group(format, step)) continue;
+      const Scaling low = scaling_of(0, step);
+      const Scaling high = scaling_of(1, step);
+      own_scales_[step] = P::round(low.multiplier * unit, high.multiplier * unit);
+      if (has_offsets(format)) own_offsets_[step] = P::round(offset_of(low), offset_of(high));
     }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) pairs[4 * step + i] = P::scale(pairs[4 * step + i], scales, offsets, i % 2);
   }
+
+  uint32_t own_scales_[4] = {};
+  uint32_t own_offsets_[4] = {};
+  uint32_t scales_ = 0;
+  uint32_t offsets_ = 0;
+};
+
+template <DType kType>
+__device__ __forceinline__ void decode_block(const Format& format, const Block& block, int lane, Fragments& pairs) {
+  BlockScales<kType> scales(format, block, lane);
+  decode_levels<kType>(format, block, lane, pairs);
+  scales.apply(format, 0, pairs);
+}
+
+// Keeps the decoding of `pairs` ahead of this point.
+template <int kCount>
+__device__ __forceinline__ void pin(uint32_t (&pairs)[kCount]) {
+#pragma unroll
+  for (uint32_t& pair : pairs) asm volatile("" : "+r"(pair));
 }
 
 }  // namespace quire::cuda::gemm

@@ -86,7 +86,7 @@ void launch_gather(const Queue& queue, const Matrix& from, const int32_t* order,
 // multiple of 8.
 void launch_quantise(const Queue& queue, const Matrix& from, int tokens, const Matrix& to, float* scales);
 
-void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, bool by_position,
+void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index,
                   const Matrix& out);
 
 }  // namespace quire::cuda::gemm

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/cuda/gemm/library.h"
+#include "backend/cuda/gemm/ring_shape.h"
 #include "backend/cuda/gemm/stream_shape.h"
 #include "backend/cuda/gemm/weights.h"
 #include "base/checked.h"
@@ -54,10 +55,14 @@ struct Route {
     const bool unfinished = !linear.bias.empty() || (fp8 && !shape.scaled);
     shape.sum_type = unfinished || arithmetic == Arithmetic::fp32 ? DType::f32 : out.type;
 
+    if (arithmetic == Arithmetic::mma) ring_tokens = max_ring_tokens(weights, linear.gated, in.type, capabilities);
+    if (ring_tokens >= max_tokens) return;
+
     // With a part of a 64-column tile left over, some of the library's kernels take that part first.
     if (arithmetic == Arithmetic::mma && in.width % 64 == 0) {
       library_tokens = dense ? kDenseLibraryTokens : kQuantisedLibraryTokens;
     }
+    if (ring_tokens != 0) library_tokens = ring_tokens + 1;
     if (fp8) library_tokens = 1;
     if (library_tokens > max_tokens) return;
 
@@ -78,10 +83,27 @@ struct Route {
 
   Arithmetic arithmetic;
   bool gathers = false;
-  int library_tokens = kNever;
+  int ring_tokens = 0;          // The most.
+  int library_tokens = kNever;  // The fewest.
   bool has_epilogue = false;
   LibraryShape shape;
   Scratch scratch;
+};
+
+// A Linear that the next op may run beside, if that is a Linear on the same input. Projections stay apart like this
+// where their encodings differ.
+struct Leader {
+  const Linear* linear = nullptr;
+  Product product;
+  int ring_tokens = 0;
+
+  bool leads(const Linear& next, const Program& program) const {
+    const auto is_pair = [&](const Op& first, const Op& second) {
+      return std::get_if<Linear>(&first) == linear && std::get_if<Linear>(&second) == &next;
+    };
+    return linear != nullptr && linear->in == next.in &&
+           std::ranges::adjacent_find(program.ops, is_pair) != program.ops.end();
+  }
 };
 
 class LoadedLinear {
@@ -96,6 +118,7 @@ class LoadedLinear {
                  .epilogue = {loader.matrix(linear.out), route_.shape.sum_type,
                               loader.constant(weights.packer().in_stored_order(linear.bias)), linear.activation,
                               linear.gated}} {
+    if (!route_.gathers) join_leader(linear, loader);
     if (!route_.uses_library()) return;
     library_ = loader.shared<Library>(&kLibraryOverheadBytes, [&] { return std::make_shared<Library>(capabilities_); });
     const int max_tokens = product_.in.per_output ? loader.program().max_outputs : loader.program().max_tokens;
@@ -111,11 +134,28 @@ class LoadedLinear {
       launch_gather(step.queue, in, order_, product.tokens, product.in);
     }
     if (route_.arithmetic == Arithmetic::fp32) return launch_simt(step.queue, product);
+    if (product.tokens <= route_.ring_tokens) return use_rings(step.queue, product);
     if (product.tokens >= route_.library_tokens) return use_library(step.queue, product);
     launch_stream(step.queue, product, choose_stream_shape(product.weights, product.tokens, capabilities_));
   }
 
  private:
+  void join_leader(const Linear& linear, Loader& loader) {
+    static constexpr char kKey = 0;
+    Leader& latest = *loader.shared<Leader>(&kKey, [] { return std::make_shared<Leader>(); });
+    if (latest.leads(linear, loader.program())) leader_ = latest;
+    latest = {&linear, product_, route_.ring_tokens};
+  }
+
+  void use_rings(const Queue& queue, const Product& product) const {
+    if (product.tokens > leader_.ring_tokens)
+      return launch_ring(queue, product, choose_ring_shape(product, capabilities_));
+    Product before = leader_.product;
+    before.tokens = product.tokens;
+    const RingShape leader = choose_ring_shape(before, capabilities_);
+    launch_ring(queue, product, choose_ring_shape(product, capabilities_, &leader));
+  }
+
   void use_library(const Queue& queue, const Product& product) const {
     LibraryOperands operands{.in = product.in, .tokens = product.tokens};
     if (route_.arithmetic == Arithmetic::fp8_mma) {
@@ -160,6 +200,7 @@ class LoadedLinear {
   std::byte* scratch_;
   const int32_t* order_;
   Product product_;
+  Leader leader_;
   std::shared_ptr<Library> library_;
 };
 

@@ -7,7 +7,7 @@ namespace quire::cuda::gemm {
 // A weight has one of these at every batch size.
 enum class Arithmetic : uint8_t {
   fp32,     // FMAs over exactly decoded weights.
-  mma,      // 16-bit tensor cores: the streaming kernel, then cuBLASLt once the batch is large.
+  mma,      // 16-bit tensor cores: the streaming or ring kernels, and cuBLASLt where it is faster.
   fp8_mma,  // cuBLASLt on activations quantised token by token.
 };
 

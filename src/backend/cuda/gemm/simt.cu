@@ -76,11 +76,12 @@ __global__ void __launch_bounds__(kThreads) simt_kernel(const Product product) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    embed_kernel(const PackedMatrix table, const int32_t* order, BatchTokens batch, bool by_position, Matrix out) {
+    embed_kernel(const PackedMatrix table, const int32_t* order, BatchTokens batch, EmbedIndex index, Matrix out) {
   allow_next_kernel();
   wait_for_inputs();
   const int token = blockIdx.x;
-  const int row = by_position ? batch.positions[token] : batch.id(token);
+  int row = index == EmbedIndex::token ? batch.id(token) : batch.positions[token];
+  if (index == EmbedIndex::segment) row = batch.segment(token);
   for (int first = threadIdx.x * kStepColumns; first < table.columns; first += kThreads * kStepColumns) {
     float values[kStepColumns];
     decode_step(table, row, first, values);
@@ -100,9 +101,9 @@ void launch_simt(const Queue& queue, const Product& product) {
   launch(queue, simt_kernel, {grid, kThreads}, product);
 }
 
-void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, bool by_position,
+void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index,
                   const Matrix& out) {
-  launch(step.queue, embed_kernel, {dim3(step.tokens), kThreads}, table, order, step.batch, by_position, out);
+  launch(step.queue, embed_kernel, {dim3(step.tokens), kThreads}, table, order, step.batch, index, out);
 }
 
 }  // namespace quire::cuda::gemm

@@ -2,8 +2,10 @@
 
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/gemm/fragments.cuh"
+#include "backend/cuda/gemm/relay.cuh"
+#include "backend/cuda/gemm/sources.cuh"
 
-// The kernel for small batches, whose time goes on reading weights.
+// The kernel for small batches on any card from sm_80 on, whose time goes on reading weights.
 //
 // A sum may not be split, so a matrix of 4,096 rows offers only 256 chains of dependent instructions, two for each of
 // an H100's multiprocessors. A warp that fetched, decoded and multiplied in turn could not keep up with memory. So a
@@ -16,20 +18,9 @@ using StreamKernel = void (*)(Product, StreamShape);
 // Null unless the format has kernels of its own.
 StreamKernel specialised_stream_kernel(const Product& product);
 
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 __device__ __forceinline__ void fetch(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
-
-// Fills the rest of the 16 bytes with zeros.
-__device__ __forceinline__ void fetch_part(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}
-
-__device__ __forceinline__ void end_fetch_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // The instruction takes only a constant. Predicates cost less than a ladder of branches.
 template <int kPending = 0>
@@ -37,36 +28,6 @@ __device__ __forceinline__ void await_fetch_groups(int pending) {
   asm volatile("{ .reg .pred p; setp.eq.s32 p, %0, %1; @p cp.async.wait_group %1; }" ::"r"(pending), "n"(kPending)
                : "memory");
   if constexpr (kPending < kMaxStreamStages - 2) await_fetch_groups<kPending + 1>(pending);
-}
-
-__device__ __forceinline__ void await_barrier(int barrier, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
-__device__ __forceinline__ void pass_barrier(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
-__device__ __forceinline__ void load_matrices(uint32_t from, uint32_t* to) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(from)
-               : "memory");
-}
-
-template <DType kType>
-__device__ __forceinline__ void multiply_add(const uint32_t* a, const uint32_t* b, float4& sums) {
-#define QUIRE_MMA(type)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)               \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-  if constexpr (kType == DType::f16) {
-    QUIRE_MMA("f16");
-  } else {
-    QUIRE_MMA("bf16");
-  }
-#undef QUIRE_MMA
 }
 
 // One warp's part. `Source::format(product)` is a constant in the specialised kernels.
@@ -90,7 +51,7 @@ class StreamWarp {
     Cursor current = advanced({static_cast<int>(blockIdx.x) * shape_.chains + chain_, 0}, team_);
     Cursor ahead = fill_ring(current, own_items);
 
-    float4 sums[kTokenTiles];
+    Sums sums;
     int stage = 0;
     int free_stage = shape_.stages - 1;
     for (int left = own_items; left > 0; --left) {
@@ -101,7 +62,7 @@ class StreamWarp {
         fetch_inputs(ahead, free_stage);
         ahead = advanced(ahead, shape_.teams);
       }
-      end_fetch_group();
+      end_copy_group();
       if (left == shape_.lead) allow_next_kernel();
 
       Fragments weights;
@@ -109,7 +70,7 @@ class StreamWarp {
       if (shape_.teams > 1 && (team_ != 0 || left != own_items)) take_baton(sums);
       if (current.block == 0) {
 #pragma unroll
-        for (float4& sum : sums) sum = {};
+        for (float& sum : sums) sum = 0;
       }
       multiply(stage, weights, sums);
       if (shape_.teams > 1 && team_ + (own_items - left) * shape_.teams + 1 < items) pass_baton(sums);
@@ -123,6 +84,8 @@ class StreamWarp {
 
  private:
   static constexpr int kTokens = kTokenTiles * 8;
+
+  using Sums = float[4 * kTokenTiles];
 
   struct Cursor {
     int tile;  // Past the last in a group that is not full; such a warp repeats the last tile and stores nothing.
@@ -195,7 +158,7 @@ class StreamWarp {
     }
 #pragma unroll 1
     for (int token = chain_; token < tokens(); token += shape_.chains) {
-      fetch_part(to + token * kSharedRowBytes, from + token * stride, max(min(columns - lane() * 8, 8), 0) * 2);
+      start_copy(to + token * kSharedRowBytes, from + token * stride, max(min(columns - lane() * 8, 8), 0) * 2);
     }
   }
 
@@ -218,7 +181,7 @@ class StreamWarp {
 #pragma unroll 1
     for (int stage = 0; stage < shape_.stages - 1; ++stage) {
       if (stage < staged) fetch_inputs(cursor, stage);
-      end_fetch_group();
+      end_copy_group();
       cursor = advanced(cursor, shape_.teams);
     }
     return cursor;
@@ -229,7 +192,9 @@ class StreamWarp {
     if constexpr (Source::kDense) {
       const uint32_t from = shared_address(staged) + lane() % 16 * kSharedRowBytes + lane() / 16 * 16;
 #pragma unroll
-      for (int step = 0; step < kBlockSteps; ++step) load_matrices(from + step * 32, &weights[4 * step]);
+      for (int step = 0; step < kBlockSteps; ++step) {
+        load_matrices<false>(from + step * 32, reinterpret_cast<uint32_t(&)[4]>(weights[4 * step]));
+      }
     } else {
       const Format packing = format();
       const std::byte* scales = staged + packing.code_bytes;
@@ -243,24 +208,20 @@ class StreamWarp {
 #pragma unroll
       for (int i = 4; i < kLanePairs; ++i) weights[i] = i / 4 * kStepColumns < columns ? weights[i] : 0;
     }
-    // Keeps the decoding ahead of the wait for the baton.
-#pragma unroll
-    for (uint32_t& pair : weights) asm volatile("" : "+r"(pair));
+    pin(weights);  // Ahead of the wait for the baton.
   }
 
-  __device__ __forceinline__ void take_baton(float4 (&sums)[kTokenTiles]) const {
+  __device__ __forceinline__ void take_baton(Sums& sums) const {
     await_barrier(shape_.teams + team_, shape_.chains * 64);
-#pragma unroll
-    for (int i = 0; i < kTokenTiles; ++i) sums[i] = baton_[i * 32];
+    read_sums(baton_, sums);
   }
 
-  __device__ __forceinline__ void pass_baton(const float4 (&sums)[kTokenTiles]) const {
-#pragma unroll
-    for (int i = 0; i < kTokenTiles; ++i) baton_[i * 32] = sums[i];
+  __device__ __forceinline__ void pass_baton(Sums& sums) const {
+    write_sums(baton_, sums);
     pass_barrier(shape_.teams + (team_ + 1 == shape_.teams ? 0 : team_ + 1), shape_.chains * 64);
   }
 
-  __device__ __forceinline__ void multiply(int stage, const Fragments& weights, float4 (&sums)[kTokenTiles]) const {
+  __device__ __forceinline__ void multiply(int stage, const Fragments& weights, Sums& sums) const {
     uint32_t rows[kTokenTiles];  // Absent tokens repeat the last.
 #pragma unroll
     for (int i = 0; i < kTokenTiles; ++i) {
@@ -270,25 +231,14 @@ class StreamWarp {
     for (int step = 0; step < kBlockSteps; step += 2) {
       uint32_t inputs[kTokenTiles][4];
 #pragma unroll
-      for (int i = 0; i < kTokenTiles; ++i) load_matrices(rows[i] + step * 32, inputs[i]);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-#pragma unroll
-        for (int i = 0; i < kTokenTiles; ++i)
-          multiply_add<kType>(&weights[4 * (step + half)], &inputs[i][2 * half], sums[i]);
-      }
+      for (int i = 0; i < kTokenTiles; ++i) load_matrices<false>(rows[i] + step * 32, inputs[i]);
+      multiply_two_steps<kType>(&weights[4 * step], inputs, sums);
     }
   }
 
-  __device__ __forceinline__ void store(int tile, const float4 (&sums)[kTokenTiles]) const {
+  __device__ __forceinline__ void store(int tile, Sums& sums) const {
     if (tile >= product_.weights.tiles) return;
-    const Epilogue& epilogue = product_.epilogue;
-#pragma unroll
-    for (int i = 0; i < kTokenTiles; ++i) {
-      const int token = first_token() + i * 8 + lane() % 4 * 2;
-      if (token < product_.tokens) store_pair(epilogue, token, tile, lane() / 4, sums[i].x, sums[i].z);
-      if (token + 1 < product_.tokens) store_pair(epilogue, token + 1, tile, lane() / 4, sums[i].y, sums[i].w);
-    }
+    store_sums<kType>(product_.epilogue, first_token() + lane() % 4 * 2, product_.tokens, tile, lane() / 4, sums);
   }
 
   const Product& product_;

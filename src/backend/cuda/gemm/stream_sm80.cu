@@ -1,14 +1,6 @@
 #include "backend/cuda/gemm/stream.cuh"
 
 namespace quire::cuda::gemm {
-namespace {
-
-struct AnyFormat {
-  static constexpr bool kDense = false;
-  static __device__ __forceinline__ const Format& format(const Product& product) { return product.weights.format; }
-};
-
-}  // namespace
 
 void launch_stream(const Queue& queue, const Product& product, const StreamShape& shape) {
   StreamKernel kernel = specialised_stream_kernel(product);

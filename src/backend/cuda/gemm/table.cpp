@@ -51,9 +51,8 @@ void plan_embed(const Op& op, Planner& planner) {
 Launch load_embed(const Op& op, Loader& loader) {
   const auto& embed = std::get<Embed>(op);
   const gemm::Weights weights({embed.table}, false, loader.program(), loader.capabilities());
-  return
-      [table = weights.load(loader), order = weights.load_column_order(loader), by_position = embed.by_position,
-       out = loader.matrix(embed.out)](const Step& step) { gemm::launch_embed(step, table, order, by_position, out); };
+  return [table = weights.load(loader), order = weights.load_column_order(loader), index = embed.index,
+          out = loader.matrix(embed.out)](const Step& step) { gemm::launch_embed(step, table, order, index, out); };
 }
 
 constexpr Kernel kKernels[] = {
@@ -64,8 +63,7 @@ constexpr Kernel kKernels[] = {
      "weights stay quantised and are decoded to 16 bits for tensor cores; activations stay in 16 bits, though the "
      "checkpoint names narrower ones"},
     {"linear_mma_quantised", Linear::kName, 2, is_weight_only, kLinear<Arithmetic::mma>,
-     "weights stay quantised and are decoded to 16 bits for tensor cores, with 16-bit activations; cuBLASLt takes "
-     "large batches"},
+     "weights stay quantised and are decoded to 16 bits for tensor cores, with 16-bit activations"},
     {"linear_mma", Linear::kName, 3, is_dense, kLinear<Arithmetic::mma>,
      "16-bit tensor cores; cuBLASLt takes large batches"},
     {"linear_fp8", Linear::kName, 4, is_fp8, kLinear<Arithmetic::fp8_mma>,

@@ -47,20 +47,30 @@ const int32_t* Weights::load_column_order(Loader& loader) const {
 }
 
 PackedMatrix Weights::upload(Loader& loader) const {
-  PackedMatrix matrix = packer_->layout();
   std::byte* data = loader.allocate(packer_->device_bytes());
-  std::byte* row_scales = data + packer_->tile_bytes(matrix.tiles);
+  std::byte* row_scales = data + packer_->tile_bytes(packer_->layout().tiles);
+  submit_packing(packer_, data, row_scales, loader.uploader());
+  return place(*packer_, data, row_scales, loader);
+}
+
+PackedMatrix place(const Packer& packer, const std::byte* data, const std::byte* row_scales, Loader& loader) {
+  PackedMatrix matrix = packer.layout();
   matrix.data = data;
   matrix.row_scales = reinterpret_cast<const float*>(row_scales);
   if (matrix.format.levels == Levels::vector) {
-    const std::span<const int8_t> levels = packer_->encoding().codebook->levels;
+    const std::span<const int8_t> levels = packer.encoding().codebook->levels;
     matrix.codebook = loader.constant(std::vector(levels.begin(), levels.end()));
   }
+  return matrix;
+}
 
+void submit_packing(const std::shared_ptr<const Packer>& packer, std::byte* data, std::byte* row_scales,
+                    Uploader& uploader) {
+  const PackedMatrix& matrix = packer->layout();
   const int piece_tiles = std::max(static_cast<int>(UploadLane::kPieceBytes) / matrix.tile_bytes, 1);
   for (int first = 0; first < matrix.tiles; first += piece_tiles) {
     const int tiles = std::min(piece_tiles, matrix.tiles - first);
-    loader.uploader().submit([packer = packer_, first, tiles, data, row_scales](UploadLane& lane) {
+    uploader.submit([packer, first, tiles, data, row_scales](UploadLane& lane) {
       const size_t bytes = packer->tile_bytes(tiles);
       const std::span<std::byte> staged = lane.stage(bytes + packer->row_scale_bytes(tiles));
       packer->pack(first, tiles, staged.data(), staged.data() + bytes, lane.strip());
@@ -68,7 +78,6 @@ PackedMatrix Weights::upload(Loader& loader) const {
       if (staged.size() > bytes) lane.copy(row_scales + packer->row_scale_bytes(first), staged.subspan(bytes));
     });
   }
-  return matrix;
 }
 
 }  // namespace quire::cuda::gemm

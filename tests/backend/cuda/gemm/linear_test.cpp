@@ -10,7 +10,7 @@
 namespace quire::cuda {
 namespace {
 
-// Each side of every threshold: the streaming kernel's token tiles, the change to the library and its algorithms.
+// Each side of every threshold: each kernel's token tiles, the change to the library and its algorithms.
 const std::vector<int> kSmallBatches = {1, 2, 8, 9, 16, 17, 32, 33, 49, 64, 65, 97, 128, 129, 192, 193, 256, 257, 300};
 const std::vector<int> kAllBatches = {1,   8,   9,   16,  17,  32,  33,   49,   65,   97,   129,  193,  257,  321,
                                       385, 449, 513, 641, 769, 897, 1025, 1281, 1537, 2049, 3073, 4097, 6145, 8192};
@@ -161,7 +161,7 @@ TEST(Linear, EveryEncodingAtEveryLevel) {
   for (const auto& [level, dtype] : settings()) {
     for (const Encoding& encoding : known_encodings(1280)) {
       check_linear({.encoding = encoding, .dtype = dtype, .rows = {72, 24}, .columns = 1280, .level = level},
-                   {1, 9, 33, 300});
+                   {1, 9, 33, 96, 300});
     }
   }
 }
@@ -199,10 +199,40 @@ TEST(Linear, UnevenSizes) {
   }
 }
 
-// Enough rows that each block of the streaming kernel takes several groups of tiles.
+// Enough rows that each block of a kernel takes several groups of tiles.
 TEST(Linear, ManyRows) {
   for (const Encoding& encoding : {dense_encoding(DType::f32), encodings::kQ6K}) {
-    check_linear({.encoding = encoding, .rows = {50257}, .columns = 768, .logits = true}, {1, 9, 33, 200}, 97);
+    for (const std::string_view level : {"", "sm_80"}) {
+      check_linear({.encoding = encoding, .rows = {50257}, .columns = 768, .logits = true, .level = level},
+                   {1, 9, 33, 200}, 97);
+    }
+  }
+}
+
+// Hopper runs the second and third side by side. Each must still see what the first wrote, and not the step before's.
+TEST(Linear, NeighboursOnOneInput) {
+  Program program = program_of({encodings::kQ80, DType::f16, {1024}, 8192});
+  const auto add_linear = [&](ValueId in, int rows, const Encoding& encoding) {
+    const ValueId out = program.add_value({.width = rows, .type = DType::f16});
+    const TensorPtr weight = random_tensor("w" + std::to_string(out), rows, program.value(in).width, encoding);
+    program.ops.emplace_back(Linear{.weights = {weight}, .in = in, .out = out});
+    return out;
+  };
+  const ValueId wide = add_linear(1, 5120, encodings::kQ4K);
+  const ValueId narrow = add_linear(1, 256, encodings::kQ6K);
+  const ValueId last = add_linear(wide, 256, encodings::kQ4K);
+  add_linear(0, 16, encodings::kQ80);  // Keeps the outputs out of the input's space.
+  Rig rig(program, 300, test_card());
+  Rig in_turn(program, 300, test_card("sm_80"));
+  std::vector<float> inputs(size_t{300} * 8192);
+  uint64_t key = 0;
+  for (const int tokens : {1, 8, 32, 100, 300}) {
+    for (const ValueId out : {narrow, last}) {
+      for (float& input : inputs) input = noise(++key);
+      rig.write(0, inputs);
+      in_turn.write(0, inputs);
+      EXPECT_TRUE(rig.run(out, tokens) == in_turn.run(out, tokens)) << tokens << " tokens, value " << out;
+    }
   }
 }
 
@@ -224,7 +254,9 @@ TEST(LargeLinear, LayersOfAnEightBillionModel) {
 
 TEST(LargeLinear, EveryEncoding) {
   for (const Encoding& encoding : known_encodings(14336)) {
-    check_linear({encoding, DType::bf16, {4096}, 14336}, {1, 9, 33, 193, 520}, 127);
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      check_linear({encoding, dtype, {4096}, 14336}, {1, 9, 33, 193, 520}, 127);
+    }
   }
 }
 
@@ -250,7 +282,7 @@ TEST(Embed, DecodesEveryEncodingAndSharesATiedHead) {
       const size_t head_bytes = Rig(program, 3, test_card()).allocated_bytes();
       const bool by_position = dtype == DType::f32;
       const ValueId out = program.add_value({.width = kColumns, .type = dtype});
-      program.ops.emplace_back(Embed{table, by_position, out});
+      program.ops.emplace_back(Embed{table, by_position ? EmbedIndex::position : EmbedIndex::token, out});
       Rig rig(program, 3, test_card());
       EXPECT_EQ(rig.allocated_bytes(), head_bytes);
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/ring_shape.h"
 #include "backend/cuda/gemm/stream_shape.h"
 #include "checkpoint/encodings.h"
 
@@ -115,6 +116,41 @@ TEST(StreamShape, FitsEveryCard) {
             ASSERT_TRUE(shape.stages >= 2 && shape.stages <= kMaxStreamStages);
             ASSERT_TRUE(shape.blocks >= 1 && shape.blocks <= divide_up(matrix.tiles, shape.chains));
           }
+        }
+      }
+    }
+  }
+}
+
+void expect_runnable(const Product& product, const RingShape& shape, const Capabilities& card) {
+  const RingLayout layout(product.weights, product.tokens, shape);
+  const int places = layout.tile_runs * layout.token_runs * shape.cluster;
+  ASSERT_LE(layout.bytes, card.shared_bytes);
+  ASSERT_LE(shape.warps(), shape.warpgroups ? kMaxWarpgroupWarps : kMaxChainWarps);
+  for (const int stages : {shape.weight_stages, shape.input_stages}) {
+    ASSERT_TRUE(stages >= std::max(2, shape.teams) && stages <= kMaxRingStages);
+  }
+  // A block with nothing to do would wait for ever, and teams cannot go on to a second patch.
+  ASSERT_TRUE(shape.blocks >= 1 && shape.blocks <= places && shape.blocks % shape.cluster == 0);
+  ASSERT_TRUE(shape.teams == 1 || shape.blocks == places);
+  ASSERT_TRUE(shape.tokens != 256 || shape.warps() == kMaxWarpgroupWarps);
+}
+
+TEST(RingShape, FitsEveryHopper) {
+  for (const Encoding& encoding : known_encodings(4096)) {
+    for (const int rows : {1, 1024, 4096, 6144, 28672, 128256}) {
+      Product product{Packer({random_tensor("w", rows, 4096, encoding)}, false, DType::f16).layout()};
+      product.in.type = DType::f16;
+      EXPECT_EQ(max_ring_tokens(product.weights, true, DType::f16, {120, 120, 132, 99 << 10}), 0);
+      for (const int multiprocessors : {16, 78, 114, 132}) {
+        const Capabilities card{90, 90, multiprocessors, 227 << 10};
+        for (const int tokens : {1, 8, 9, 32, 33, 65, 96, 128, 300, 8192}) {
+          if (tokens > max_ring_tokens(product.weights, true, DType::f16, card)) continue;
+          SCOPED_TRACE(testing::Message() << encoding.name << ", " << rows << " rows, " << tokens << " tokens");
+          product.tokens = tokens;
+          const RingShape shape = choose_ring_shape(product, card);
+          expect_runnable(product, shape, card);
+          expect_runnable(product, choose_ring_shape(product, card, &shape), card);
         }
       }
     }

@@ -27,7 +27,8 @@ class Rig final : public Loader {
   Uploader& uploader() override;
   Matrix matrix(ValueId id) const override;
   std::byte* scratch() const override { return scratch_; }
-  std::byte* cache(int /*index*/) const override { return nullptr; }
+  std::byte* pages() const override { return nullptr; }
+  const PagePlan& page_plan() const override { return page_plan_; }
   int cache_pages() const override { return 0; }
   std::byte* allocate(size_t bytes) override;
 
@@ -37,6 +38,7 @@ class Rig final : public Loader {
   Program program_;
   CompileOptions options_;
   Capabilities capabilities_;
+  PagePlan page_plan_;
   Stream stream_ = make_stream();
   std::vector<DeviceBytes> allocations_;
   size_t allocated_bytes_ = 0;

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "backend/cuda/gemm/ring_shape.h"
+
+namespace quire::cuda::gemm {
+
+struct RingArguments {
+  CUtensorMap codes;  // Or dense weights.
+  CUtensorMap scales;
+  CUtensorMap inputs;
+  Product product;
+  RingShape shape;
+  RingLayout layout;
+};
+
+using RingKernel = void (*)(RingArguments);
+
+constexpr int code_pieces(const Format& format) { return format.code_bytes > kMaxBoxBytes ? 2 : 1; }
+
+RingKernel chain_kernel_for(const Product& product, const RingShape& shape);
+RingKernel warpgroup_kernel_for(const Product& product, const RingShape& shape);
+
+}  // namespace quire::cuda::gemm

@@ -1,0 +1,118 @@
+#include "backend/cuda/gemm/ring_shape.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "backend/cuda/gemm/fixed_formats.h"
+
+// The figures here are from sweeps on an H100 at Llama-3.1-8B's shapes.
+namespace quire::cuda::gemm {
+namespace {
+
+int patches_of(const PackedMatrix& weights, int tokens, const RingShape& shape) {
+  const RingLayout layout(weights, tokens, shape);
+  return layout.tile_runs * layout.token_runs;
+}
+
+int rounds_of(const Product& product, const RingShape& shape, int places) {
+  return divide_up(patches_of(product.weights, product.tokens, shape), std::max(places / shape.cluster, 1));
+}
+
+// The fewest tiles that take no more rounds than `most` do.
+void spread_tiles(const Product& product, int most, int places, RingShape& shape) {
+  shape.tiles = most;
+  const int rounds = rounds_of(product, shape, places);
+  shape.tiles = 1;
+  while (rounds_of(product, shape, places) > rounds) ++shape.tiles;
+}
+
+RingShape dense_shape(const Product& product, int places) {
+  const auto tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(product.tokens)));
+  RingShape shape{
+      .warpgroups = true, .tokens = tokens <= 8 ? 8 : std::clamp(tokens, 32, 128), .cluster = tokens <= 8 ? 1 : 2};
+  spread_tiles(product, kMaxWarpgroupWarps, places, shape);
+  return shape;
+}
+
+RingShape chain_shape(const Product& product, int places) {
+  RingShape shape{.tokens = product.tokens <= 8 ? 8 : 32, .cluster = product.tokens <= 8 ? 1 : 2};
+  spread_tiles(product, kMaxChainWarps, places, shape);
+  const int enough_teams = is_fixed(product.weights.format, product.in.type) ? 4 : 6;
+  if (rounds_of(product, shape, places) == 1) shape.teams = std::min(enough_teams, kMaxChainWarps / shape.tiles);
+  return shape;
+}
+
+RingShape warpgroup_shape(const Product& product, int places) {
+  RingShape best;
+  int least = std::numeric_limits<int>::max();
+  for (const int tokens : {32, 64, 128, 256}) {
+    for (const int tiles : {4, kMaxWarpgroupWarps}) {
+      if (tokens == 256 && tiles != kMaxWarpgroupWarps) continue;
+      const RingShape shape{.warpgroups = true, .tokens = tokens, .tiles = tiles, .cluster = 2};
+      const int step_nanoseconds = tiles == 4 ? 26 + tokens * 21 / 100 : 32 + tokens * 45 / 100;
+      const int time = rounds_of(product, shape, places) * step_nanoseconds;
+      if (time >= least) continue;
+      least = time;
+      best = shape;
+    }
+  }
+  return best;
+}
+
+RingShape divide_work(const Product& product, int places) {
+  if (product.weights.format.levels == Levels::dense) return dense_shape(product, places);
+  const RingShape chains = chain_shape(product, places);
+  const bool few_tokens = product.tokens <= 8 || (product.tokens <= 32 && chains.tiles <= 2);
+  return few_tokens || !is_fixed(product.weights.format, product.in.type) ? chains : warpgroup_shape(product, places);
+}
+
+// The next kernel's block can start on its weights while this one works only if both fit. A block with no teams keeps
+// over half, since two of those on one multiprocessor would take twice as long.
+int preferred_bytes(const Product& product, const RingShape& shape) {
+  if (shape.tokens > 32 || product.weights.format.levels == Levels::dense) return 200 << 10;
+  return (shape.teams == 1 ? 144 : (shape.tokens == 8 ? 72 : 176)) << 10;
+}
+
+// Weights come from memory and inputs from L2, so weights get what room is left once inputs have enough.
+void size_rings(const Product& product, int shared_bytes, RingShape& shape) {
+  const auto bytes = [&] { return RingLayout(product.weights, product.tokens, shape).bytes; };
+  const int fewest = std::max(shape.teams, 2);
+  shape.weight_stages = fewest + (shape.tokens == 256 ? 0 : 1);
+  shape.input_stages = shape.teams > 1 ? shape.teams + 4 : (shape.tokens <= 32 ? 4 : 6);
+  while (bytes() > shared_bytes && shape.input_stages > fewest) --shape.input_stages;
+  if (bytes() > shared_bytes) shape.weight_stages = fewest;
+
+  const int limit = std::min(shared_bytes, preferred_bytes(product, shape));
+  const int floor = shape.weight_stages;
+  shape.weight_stages = kMaxRingStages;
+  while (shape.weight_stages > floor && bytes() > limit) --shape.weight_stages;
+}
+
+}  // namespace
+
+int max_ring_tokens(const PackedMatrix& weights, bool gated, DType input_type, const Capabilities& capabilities) {
+  const Format& format = weights.format;
+  if (!capabilities.has_warpgroup_mma() || weights.columns % kBlockColumns != 0 || format.scale_bytes > kMaxBoxBytes) {
+    return 0;
+  }
+  if (is_fixed(format, input_type)) return std::numeric_limits<int>::max();
+  // Beyond these cuBLASLt is faster. It has to leave gating to a further kernel.
+  if (format.levels != Levels::dense) return 96;
+  return gated ? 128 : 64;
+}
+
+RingShape choose_ring_shape(const Product& product, const Capabilities& capabilities, const RingShape* leader) {
+  int places = capabilities.multiprocessors;
+  if (leader != nullptr) {
+    const int spare = places - leader->blocks;
+    if (product.weights.tiles * divide_up(product.tokens, leader->tokens) <= spare * leader->tiles) places = spare;
+  }
+  RingShape shape = divide_work(product, places);
+  shape.follows = leader != nullptr;
+  shape.blocks =
+      shape.cluster * divide_up(patches_of(product.weights, product.tokens, shape), rounds_of(product, shape, places));
+  size_rings(product, static_cast<int>(capabilities.shared_bytes), shape);
+  return shape;
+}
+
+}  // namespace quire::cuda::gemm
