@@ -1,0 +1,59 @@
+#pragma once
+
+#include "backend/cuda/activation.cuh"
+#include "backend/cuda/grouped/product.h"
+#include "backend/cuda/matrix.cuh"
+
+// What every grouped kernel asks of a pair. Routes and groups may be read only after wait_for_inputs().
+namespace quire::cuda::grouped {
+
+// `part` is 0 for the expert and 1 for its weight.
+__device__ __forceinline__ float route_of(const Grouping& grouping, int pair, int part) {
+  const int column = part * grouping.slots + pair % grouping.slots;
+  return __uint_as_float(element<DType::f32>(grouping.routes, pair / grouping.slots, column));
+}
+
+__device__ __forceinline__ int matrix_of(const Grouping& grouping, int pair) {
+  if (grouping.routes.data == nullptr) return pair % grouping.slots;
+  return min(__float2uint_rz(route_of(grouping, pair, 0)), grouping.matrices - 1U);
+}
+
+__device__ __forceinline__ Group group_at(const Grouping& grouping, int index) {
+  if (grouping.is_sorted()) return grouping.groups[index];
+  const int token = index / grouping.slots * grouping.group_size;
+  const int first = token * grouping.slots + index % grouping.slots;
+  return {matrix_of(grouping, first), first, min(grouping.group_size, grouping.tokens - token)};
+}
+
+// Past the group's end it repeats the last.
+__device__ __forceinline__ int pair_at(const Grouping& grouping, const Group& group, int index) {
+  index = min(index, group.count - 1);
+  return grouping.is_sorted() ? grouping.pairs[group.first + index] : group.first + index * grouping.slots;
+}
+
+// In elements.
+__device__ __forceinline__ size_t start_of(const PairRows& of, const Grouping& grouping, int pair) {
+  return static_cast<size_t>(pair / grouping.slots) * of.rows.stride + pair % grouping.slots * of.step;
+}
+
+__device__ __forceinline__ float input_weight(const Product& product, int pair) {
+  return product.weighs ? route_of(product.grouping, pair, 1) : 1.0F;
+}
+
+// For rows `row` and `row` + 8 of a tile, which in a gated product are a gate and its up projection.
+__device__ __forceinline__ float2 biases_of(const Product& product, int matrix, int tile, int row) {
+  if (product.bias == nullptr || tile >= product.weights.tiles) return {};
+  const float* bias = product.bias + (matrix * product.weights.tiles + tile) * gemm::kTileRows + row;
+  return {bias[0], bias[8]};
+}
+
+// Comparisons keep a NaN, which fminf would drop.
+__device__ __forceinline__ float gated(const Product& product, float gate, float up) {
+  const float limit = product.limit;
+  if (limit <= 0) return self_gate(product.activation, gate) * up;
+  gate = gate > limit ? limit : gate;
+  up = fabsf(up) > limit ? copysignf(limit, up) : up;
+  return times_sigmoid(gate, 1.702F * gate) * (up + 1.0F);
+}
+
+}  // namespace quire::cuda::grouped

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/step.h"
+#include "program/ops.h"
+
+// Products with a stack of matrices of one shape. Each token has some slots, and the pair of token t and slot s, which
+// is numbered t * slots + s, is multiplied by one of the matrices. Pairs that share a matrix are taken in groups.
+// A pair's result does not depend on its group, nor on the group's size.
+namespace quire::cuda::grouped {
+
+// Pair (t, s) has `rows.width` numbers, from column s * step of row t.
+struct PairRows {
+  Matrix rows;
+  int step = 0;
+};
+
+struct Group {
+  int32_t matrix = 0;
+  int32_t first = 0;  // An index into Grouping::pairs if there are any, and else the first pair.
+  int32_t count = 0;
+};
+
+// Without routes, slot s has matrix s. With routes and one token, each pair is a group. Otherwise see launch_sort().
+struct Grouping {
+  int tokens = 0;
+  int slots = 0;
+  int matrices = 0;
+  int group_size = 0;  // The most pairs in a group.
+  Matrix routes;
+  Group* groups = nullptr;
+  int32_t* pairs = nullptr;
+
+  constexpr bool is_sorted() const { return routes.data != nullptr && tokens > 1; }
+
+  // Those that are not needed are empty.
+  constexpr int group_bound() const {
+    if (!is_sorted()) return slots * gemm::divide_up(tokens, group_size);
+    const int count = tokens * slots;
+    return count / group_size + (count < matrices ? count : matrices);
+  }
+};
+
+struct Product {
+  gemm::PackedMatrix weights;   // The whole stack, where `tiles` is one matrix's.
+  const float* bias = nullptr;  // In stored order.
+  Grouping grouping;
+  PairRows in;
+  PairRows out;
+  bool weighs = false;  // The sums are multiplied by the pair's routing weight, before the bias is added.
+  bool gated = false;
+  Activation activation = Activation::silu;
+  float limit = 0;  // As in Experts.
+};
+
+// Fills `groups` and `pairs`, in order of matrix and then of pair.
+void launch_sort(const Queue& queue, const Grouping& grouping);
+
+// to(pair)[j] = from(pair)[orders[the pair's matrix][j]], or from(pair)[j] if `orders` is null.
+void launch_gather(const Queue& queue, const Grouping& grouping, const PairRows& from, const int32_t* orders,
+                   const PairRows& to);
+
+// out[t] = the sum in slot order of t's pairs, each times its routing weight if `weighs`.
+void launch_sum(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs, const Matrix& out);
+
+inline constexpr int kPlainGroupSize = 8;
+
+// fp32 FMAs over exactly decoded weights.
+void launch_plain(const Queue& queue, const Product& product);
+
+// The sizes of group that there are tensor-core kernels for.
+inline constexpr int kSmallGroup = 8;
+inline constexpr int kMediumGroup = 32;
+inline constexpr int kLargeGroup = 128;
+inline constexpr int kLargeQuantisedGroup = 64;
+
+// Each output is one chain of mma.m16n8k16 over ascending columns. Every pair's input and output starts on 16 bytes,
+// and its output is written to the next multiple of 8 columns. Dense weights take groups of any of the sizes, and
+// quantised ones of any but the largest.
+void launch_dense(const Queue& queue, const Product& product);
+void launch_quantised(const Queue& queue, const Product& product);
+
+}  // namespace quire::cuda::grouped

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "backend/cuda/attention/attention.h"
+
+// Attention over a latent cache, on tensor cores.
+namespace quire::cuda {
+
+// The kernels are for keys that are an eighth wider than their latent part, which has one of two sizes.
+constexpr bool has_latent_kernel(int head_size, int latent_size) {
+  return (latent_size == 256 || latent_size == 512) && head_size == latent_size + latent_size / 8;
+}
+
+struct LatentArguments {
+  AttentionArguments attention;
+  float* partials = nullptr;  // [tile][head][partial_floats(the latent size)]
+  size_t shared_bytes = 0;    // The most that a block may have.
+};
+
+void launch_latent_attention(const Step& step, const LatentArguments& arguments);
+
+}  // namespace quire::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "backend/cuda/step.h"
+
+// Ops that carry a state from token to token. A token's arithmetic is the same wherever its run starts or ends.
+namespace quire::cuda {
+
+// Where one op's state lies in any sequence's pages.
+struct StateLayout {
+  struct Piece {
+    int32_t page = 0;
+    uint32_t offset = 0;
+  };
+
+  std::byte* pages = nullptr;
+  size_t page_bytes = 0;
+  const Piece* pieces = nullptr;  // On the device.
+
+#ifdef __CUDACC__
+  // `state` is a sequence's old_state or new_state. A piece starts on 64 bytes.
+  __device__ float* find(const BatchTokens& batch, int state, int index) const {
+    const Piece piece = pieces[index];
+    return reinterpret_cast<float*>(pages + batch.pages[state + piece.page] * page_bytes + piece.offset);
+  }
+#endif
+};
+
+inline constexpr int kMaxTaps = 8;
+
+// A piece of state is [taps - 1][piece_channels], oldest first.
+struct ConvolutionArguments {
+  StateLayout state;
+  int piece_channels = 0;
+  int taps = 0;
+  const float* weights = nullptr;  // [tap][the width, padded to a multiple of 8]
+  Matrix in;
+  Matrix out;
+};
+
+void launch_convolution(const Step& step, const ConvolutionArguments& arguments);
+
+inline constexpr int kMaxDeltaKeySize = 256;
+
+// A piece of state is [key_size][value_size]. The matrices have one type.
+struct DeltaArguments {
+  StateLayout state;
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  const float* rates = nullptr;
+  const float* decay_bias = nullptr;
+  Matrix query;
+  Matrix key;
+  Matrix value;
+  Matrix decay;
+  Matrix beta;
+  Matrix out;
+};
+
+void launch_delta_rule(const Step& step, const DeltaArguments& arguments);
+
+}  // namespace quire::cuda
