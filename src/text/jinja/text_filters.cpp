@@ -22,7 +22,7 @@ Value as_string(const Value& self, const Arguments& /*arguments*/ = {}) {
 
 // An indent is a number of spaces or the string itself.
 Text indent_from(const Value& width) {
-  return width.is_string() ? width.text() : std::move(Text().append_repeated(Text(" "), size_from(width)));
+  return width.is_string() ? width.text() : Text().append_repeated(Text(" "), size_from(width));
 }
 
 template <Case kCase>
