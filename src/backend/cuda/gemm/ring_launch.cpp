@@ -66,10 +66,16 @@ void launch_ring(const Queue& queue, const Product& product, const RingShape& sh
   RingArguments arguments{{},      {},    slab_map(product.in.data, tokens, product.weights.columns, shape),
                           product, shape, layout};
   map_weights(product.weights, shape, arguments);
-  launch(queue, shape.warpgroups ? warpgroup_kernel_for(product, shape) : chain_kernel_for(product, shape),
-         {static_cast<unsigned>(shape.blocks), static_cast<unsigned>(shape.warps() + fetching_warps(shape.tokens)) * 32,
-          static_cast<size_t>(layout.bytes), static_cast<unsigned>(shape.cluster)},
-         arguments);
+  const auto* kernel = reinterpret_cast<const void*>(shape.warpgroups ? warpgroup_kernel_for(product, shape)
+                                                                      : chain_kernel_for(product, shape));
+  // A multiprocessor's share of shared memory cannot grow while a block runs, and the next kernel's may need it all.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+        "raising a kernel's shared memory");
+  const LaunchShape grid{static_cast<unsigned>(shape.blocks),
+                         static_cast<unsigned>(shape.warps() + fetching_warps(shape.tokens)) * 32,
+                         static_cast<size_t>(layout.bytes), static_cast<unsigned>(shape.cluster)};
+  void* pointer = &arguments;
+  launch_untyped(queue, kernel, grid, &pointer);
 }
 
 }  // namespace quire::cuda::gemm

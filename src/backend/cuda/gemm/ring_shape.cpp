@@ -34,11 +34,17 @@ RingShape dense_shape(const Product& product, int places) {
   return shape;
 }
 
+// Three teams leave registers for the next kernel's block, which gains a short chain more than a fourth team would.
+int enough_teams(const Product& product) {
+  if (!is_fixed(product.weights.format, product.in.type)) return 6;
+  return product.tokens <= 8 && product.weights.columns <= 4096 ? 3 : 4;
+}
+
 RingShape chain_shape(const Product& product, int places) {
   RingShape shape{.tokens = product.tokens <= 8 ? 8 : 32, .cluster = product.tokens <= 8 ? 1 : 2};
   spread_tiles(product, kMaxChainWarps, places, shape);
-  const int enough_teams = is_fixed(product.weights.format, product.in.type) ? 4 : 6;
-  if (rounds_of(product, shape, places) == 1) shape.teams = std::min(enough_teams, kMaxChainWarps / shape.tiles);
+  if (rounds_of(product, shape, places) == 1)
+    shape.teams = std::min(enough_teams(product), kMaxChainWarps / shape.tiles);
   return shape;
 }
 
@@ -70,7 +76,9 @@ RingShape divide_work(const Product& product, int places) {
 // over half, since two of those on one multiprocessor would take twice as long.
 int preferred_bytes(const Product& product, const RingShape& shape) {
   if (shape.tokens > 32 || product.weights.format.levels == Levels::dense) return 200 << 10;
-  return (shape.teams == 1 ? 144 : (shape.tokens == 8 ? 72 : 176)) << 10;
+  if (shape.tokens == 32) return (shape.teams == 1 ? 144 : 176) << 10;
+  if (shape.teams == 1) return 176 << 10;
+  return (product.weights.format.code_bits == 8 ? 72 : 48) << 10;
 }
 
 // Weights come from memory and inputs from L2, so weights get what room is left once inputs have enough.
