@@ -13,6 +13,12 @@ Reply create_response(ServedModel& model, Body& body, const Call& call);
 Reply create_message(ServedModel& model, Body& body, const Call& call);
 Reply count_message_tokens(ServedModel& model, Body& body, const Call& call);
 
+Reply create_embeddings(ServedModel& model, Body& body, const Call& call);
+Reply create_pooling(ServedModel& model, Body& body, const Call& call);
+Reply classify(ServedModel& model, Body& body, const Call& call);
+Reply score(ServedModel& model, Body& body, const Call& call);
+Reply rerank(ServedModel& model, Body& body, const Call& call);
+
 // Starts the request, to be written by a Writer(generation, settings...).
 template <typename Writer, typename... Settings>
 Reply generate(ServedModel& model, GenerationRequest request, const Call& call, Settings&&... settings) {

@@ -78,6 +78,12 @@ JsonWriter& JsonWriter::value(std::span<const TokenId> tokens) {
   return end_array();
 }
 
+JsonWriter& JsonWriter::numbers(std::span<const float> list) {
+  begin_array();
+  for (const float number : list) write_number(*this, number);
+  return end_array();
+}
+
 JsonWriter& JsonWriter::text_or_null(std::string_view name, std::string_view text) {
   return text.empty() ? member(name, nullptr) : member(name, text);
 }

@@ -39,6 +39,8 @@ class JsonWriter {
   JsonWriter& value(const std::optional<T>& maybe) {
     return maybe ? value(*maybe) : value(nullptr);
   }
+  // A list, each with the fewest digits that give it back. They must be finite.
+  JsonWriter& numbers(std::span<const float> list);
 
   JsonWriter& member(std::string_view name, const auto& content) { return key(name).value(content); }
   // An empty text is written as null.

@@ -17,6 +17,9 @@ struct ModelOptions {
   EngineOptions engine;
   std::vector<std::string> served_model_names;  // Empty: the checkpoint's.
 
+  std::string runner = "auto";         // Or "generate" or "pooling".
+  std::optional<bool> use_activation;  // On a pooled result. Unset: as the model's files say.
+
   std::string tokenizer;  // Empty: the model's.
   bool skip_tokenizer_init = false;
 

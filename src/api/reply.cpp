@@ -5,6 +5,43 @@
 #include "base/log.h"
 
 namespace quire::api {
+namespace {
+
+class GeneratedBody : public Producer {
+ public:
+  GeneratedBody(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer)
+      : generation_(std::move(generation)), writer_(std::move(writer)), streamed_(generation_->plan().request.stream) {
+    if (!streamed_) choices_.resize(static_cast<size_t>(generation_->plan().choices()));
+  }
+
+  bool advance(std::string& body) override {
+    for (Delta& delta : generation_->poll()) {
+      if (streamed_) {
+        writer_->stream_delta(delta, body);
+      } else {
+        const auto index = static_cast<size_t>(delta.choice);
+        choices_[index] = std::move(delta);
+      }
+    }
+    if (!generation_->finished()) return false;
+    if (streamed_) {
+      writer_->stream_end(body);
+    } else {
+      writer_->write_whole(choices_, body);
+    }
+    return true;
+  }
+
+  void stream_failure(const Failure& failure, std::string& body) override { writer_->stream_failure(failure, body); }
+
+ private:
+  std::unique_ptr<Generation> generation_;
+  std::unique_ptr<ReplyWriter> writer_;
+  bool streamed_;
+  std::vector<Delta> choices_;
+};
+
+}  // namespace
 
 int64_t unix_time() { return std::time(nullptr); }
 
@@ -18,18 +55,18 @@ void ReplyWriter::write_identity(JsonWriter& json) const {
 }
 
 Reply::Reply(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer, Protocol protocol)
-    : protocol_(protocol), generation_(std::move(generation)), writer_(std::move(writer)) {
-  const Plan& plan = generation_->plan();
+    : protocol_(protocol) {
+  const Plan& plan = generation->plan();
   const SamplingParams& sampling = plan.request.sampling;
   streamed_ = plan.request.stream;
   slow_to_poll_ = sampling.prompt_logprobs || plan.request.beam_search || (sampling.logprobs && !streamed_);
-  if (!streamed_) choices_.resize(static_cast<size_t>(plan.choices()));
+  producer_ = std::make_unique<GeneratedBody>(std::move(generation), std::move(writer));
 }
 
 bool Reply::poll(std::string& out) {
-  if (generation_) {
+  if (producer_) {
     try {
-      advance();
+      if (producer_->advance(body_)) producer_.reset();
     } catch (const std::exception& error) {
       const Failure failure = to_failure(error);
       log_warning("request {} failed: {}", request_id, failure.message);
@@ -43,36 +80,18 @@ bool Reply::poll(std::string& out) {
     out += body_;
   }
   body_.clear();
-  return !generation_;
-}
-
-void Reply::advance() {
-  for (Delta& delta : generation_->poll()) {
-    if (streamed_) {
-      writer_->stream_delta(delta, body_);
-    } else {
-      const auto index = static_cast<size_t>(delta.choice);
-      choices_[index] = std::move(delta);
-    }
-  }
-  if (!generation_->finished()) return;
-  if (streamed_) {
-    writer_->stream_end(body_);
-  } else {
-    writer_->write_whole(choices_, body_);
-  }
-  generation_.reset();
+  return !producer_;
 }
 
 void Reply::abort(const Failure& failure) {
-  if (!generation_) return;
+  if (!producer_) return;
   if (streamed_) {
-    writer_->stream_failure(failure, body_);
+    producer_->stream_failure(failure, body_);
   } else {
     status_ = failure.status;
     body_ = error_body(failure, protocol_);
   }
-  generation_.reset();
+  producer_.reset();
 }
 
 }  // namespace quire::api

@@ -34,16 +34,28 @@ class ReplyWriter {
   const int64_t created_;
 };
 
-// The answer to one call: a body that is ready, or one that a generation is still making.
+// Makes a reply's body as the engine's results come. Destroying it cancels what is unfinished.
+class Producer {
+ public:
+  virtual ~Producer() = default;
+
+  // Appends what is ready, and says whether that was the end.
+  virtual bool advance(std::string& body) = 0;
+  virtual void stream_failure(const Failure& /*failure*/, std::string& /*body*/) {}
+};
+
+// The answer to one call: a body that is ready, or one that is still being made.
 class Reply {
  public:
   explicit Reply(std::string body, int status = 200) : status_(status), body_(std::move(body)) {}
   Reply(const Failure& failure, Protocol protocol) : Reply(error_body(failure, protocol), failure.status) {}
   Reply(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer, Protocol protocol);
+  // One that is not streamed, and may be long.
+  explicit Reply(std::unique_ptr<Producer> producer) : slow_to_poll_(true), producer_(std::move(producer)) {}
 
   // Appends what is ready, and says whether that was the end. A reply that is not streamed comes all at once.
   bool poll(std::string& out);
-  // Cancels the generation, if there is one, and makes `failure` the end of the reply.
+  // Cancels what is unfinished, and makes `failure` the end of the reply.
   void abort(const Failure& failure);
 
   // Until the end of a reply that is not streamed, this may change.
@@ -56,16 +68,12 @@ class Reply {
   std::vector<std::string> ignored_fields;
 
  private:
-  void advance();
-
   int status_ = 200;
   Protocol protocol_ = Protocol::openai;
   bool streamed_ = false;
   bool slow_to_poll_ = false;
   std::string body_;
-  std::unique_ptr<Generation> generation_;  // Null once the body is complete.
-  std::unique_ptr<ReplyWriter> writer_;
-  std::vector<Delta> choices_;
+  std::unique_ptr<Producer> producer_;  // Null once the body is complete.
 };
 
 // Seconds since 1970.

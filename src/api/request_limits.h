@@ -14,6 +14,7 @@ inline constexpr size_t kMaxStopStrings = 256;
 inline constexpr size_t kMaxStopTokens = 1024;
 inline constexpr size_t kMaxBadWords = 1024;
 inline constexpr size_t kMaxPhraseBytes = 4096;  // A stop string, a bad word, a salt or a request id.
+inline constexpr size_t kMaxPooledNumbers = size_t{1} << 25;
 inline constexpr int kMaxLogprobs = 20;
 inline constexpr int kMaxBeams = kMaxLogprobs / 2;
 

@@ -126,6 +126,7 @@ void read_sampling_numbers(Body& body, SamplingParams& sampling) {
 }
 
 GenerationRequest read_common_fields(const ServedModel& model, Body& body) {
+  if (model.info().task != Task::generate) fail("{} gives embeddings or scores, and generates no text", model.name());
   for (const auto& [field, reason] : kRefusals) body.refuse(field, reason);
 
   GenerationRequest request{.sampling = model.default_sampling()};

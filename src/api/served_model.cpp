@@ -8,6 +8,7 @@
 #include "api/sampling_fields.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "models/pooling.h"
 
 namespace quire::api {
 namespace {
@@ -25,6 +26,22 @@ void add_end_tokens(const Field& config, std::vector<TokenId>& tokens) {
   }
 }
 
+Task resolve_task(const ModelOptions& options, const Checkpoint& checkpoint) {
+  if (options.runner == "generate") {
+    if (options.engine.task > Task::generate) fail("--runner is generate, but --convert asks for pooling");
+    return Task::generate;
+  }
+  const Task task = options.engine.task ? *options.engine.task : task_of(checkpoint);
+  return task == Task::generate && options.runner == "pooling" ? Task::embed : task;
+}
+
+// A GGUF file's vocabulary is filled up to the embedding's size with ids that have no text.
+int unpadded_size(const Tokenizer& tokenizer) {
+  int size = tokenizer.size();
+  while (size > 1 && tokenizer.bytes(size - 1).empty()) --size;
+  return size;
+}
+
 // Valid while the config is.
 Field view_of(const Config& config) {
   return {std::shared_ptr<const Json>(std::shared_ptr<void>(), &config.json()), config.origin()};
@@ -39,10 +56,16 @@ ServedModel::ServedModel(ModelOptions options)
       seed_state_(options_.seed ? static_cast<uint64_t>(*options_.seed) : random_bits()) {
   if (options_.served_model_names.empty()) options_.served_model_names = {options_.checkpoint.model};
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options_.checkpoint);
+  options_.engine.task = resolve_task(options_, *checkpoint);
+  const bool generates = options_.engine.task == Task::generate;
+  if (generates && (options_.engine.pooling || options_.use_activation)) {
+    fail("--pooler-config is for a model that embeds or classifies; add --runner pooling");
+  }
   // The weights come last, so that a mistake in anything else shows at once.
   if (!options_.skip_tokenizer_init) load_text(*checkpoint);
-  load_defaults(*checkpoint);
+  if (generates) load_defaults(*checkpoint);
   engine_ = std::make_unique<Engine>(*checkpoint, options_.engine);
+  if (!generates) pooling_ = read_pooling_settings(*checkpoint, info());
 
   std::erase_if(end_tokens_, [&](TokenId id) { return id < 0 || id >= info().vocabulary; });
   std::sort(end_tokens_.begin(), end_tokens_.end());
@@ -66,10 +89,11 @@ void ServedModel::load_text(const Checkpoint& checkpoint) {
   }
   if (templates.empty()) templates = find_chat_templates(checkpoint);
 
-  options_.engine.tokenizer_size = tokenizer_->size();
+  options_.engine.tokenizer_size = unpadded_size(*tokenizer_);
   end_tokens_ = tokenizer_->end_tokens();
   grammars_.emplace(tokenizer_);
   chat_format_ = compile_chat_format(choose_chat_templates(options_.chat_template, std::move(templates)));
+  if (options_.engine.task != Task::generate) return;
   if (chat_format_->chat_template.empty()) {
     log_warning("the model has no chat template, so chat requests will be refused; --chat-template gives it one");
   } else {

@@ -12,6 +12,7 @@
 #include "api/field.h"
 #include "api/model_options.h"
 #include "api/observer.h"
+#include "api/pooling_settings.h"
 #include "engine/engine.h"
 #include "text/chat/chat_template.h"
 #include "text/dialects/reply_format.h"
@@ -51,6 +52,9 @@ class ServedModel {
   // Of the tokenizer, the config and the generation config together.
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
 
+  // Of a model that embeds or classifies.
+  const PoolingSettings& pooling() const { return pooling_; }
+
   // Below 2^53, so that a client in any language can send it back.
   int64_t draw_seed();
 
@@ -77,6 +81,7 @@ class ServedModel {
   SamplingParams default_sampling_;
   std::optional<int> max_new_tokens_;
   std::vector<TokenId> end_tokens_;
+  PoolingSettings pooling_;
   std::atomic<uint64_t> seed_state_;
   Observer no_observer_;
   Observer* observer_ = &no_observer_;

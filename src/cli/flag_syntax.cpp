@@ -139,7 +139,9 @@ std::vector<std::string> normalize_arguments(const Flags& flags, const std::vect
 }
 
 std::vector<Setting> read_config_file(const Flags& flags, const std::filesystem::path& path) {
-  const std::string text = read_file(path);
+  std::string text = read_file(path);
+  // YAML lets a lone CR end a line. yaml-cpp does not, and would take a file that opens with a comment for empty.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::vector<Setting> settings;
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);

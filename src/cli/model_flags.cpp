@@ -23,6 +23,30 @@ void set_structured_outputs(const std::string& text, api::ModelOptions& options)
   for (const std::string& name : config.ignored()) api::reject(name, "is not supported");
 }
 
+void set_pooler(const std::string& text, api::ModelOptions& options) {
+  api::Body config(api::Field::parse(text, "the value"));
+  for (const char* key : {"pooling_type", "seq_pooling_type"}) {
+    if (const std::string type = config.take(key).one_of({"CLS", "MEAN", "LAST"}); !type.empty()) {
+      options.engine.pooling = type == "CLS" ? Pooling::first : type == "MEAN" ? Pooling::mean : Pooling::last;
+    }
+  }
+  for (const char* key : {"normalize", "use_activation"}) {
+    if (const api::Field wanted = config.take(key)) options.use_activation = wanted.flag();
+  }
+  for (const std::string& name : config.ignored()) api::reject(name, "is not supported");
+}
+
+// A setter for --convert, or for the older --task, that takes one of `names`.
+auto into_task(std::vector<std::string> names, api::ModelOptions& options) {
+  return [names = std::move(names), &options](const std::string& text) {
+    std::string name;
+    one_of(names, name)(text);
+    if (name == "generate") options.runner = name;
+    if (name == "embed" || name == "embedding") options.engine.task = Task::embed;
+    if (name == "classify" || name == "score") options.engine.task = Task::classify;
+  };
+}
+
 }  // namespace
 
 void add_model_flags(Flags& flags, api::ModelOptions& options) {
@@ -59,6 +83,14 @@ void add_reply_flags(Flags& flags, api::ModelOptions& options) {
       flags.end(),
       {{"--served-model-name", "NAME", "The model's names; replies use the first (MODEL)", list,
         into(options.served_model_names)},
+       {"--runner", "NAME", "auto, generate, or pooling for embeddings and scores (auto)", value,
+        one_of({"auto", "generate", "pooling"}, options.runner)},
+       {"--convert", "NAME", "Serve the model as an embedder or a classifier: auto, none, embed or classify (auto)",
+        value, into_task({"auto", "none", "embed", "classify"}, options)},
+       {"--task", "NAME", "An older name for those two: auto, generate, embed, classify or score", value,
+        into_task({"auto", "generate", "embed", "embedding", "classify", "score"}, options)},
+       {"--pooler-config,--override-pooler-config", "JSON", "pooling_type (CLS, MEAN or LAST) and use_activation", json,
+        [&options](const std::string& text) { set_pooler(text, options); }},
        {"--skip-tokenizer-init", "", "Take and give token ids only", toggle, into(options.skip_tokenizer_init)},
        {"--trust-request-chat-template", "", "Let a request bring its own template", toggle,
         into(options.trust_request_chat_template)},

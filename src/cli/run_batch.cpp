@@ -18,9 +18,9 @@ using namespace std::chrono_literals;
 const api::Endpoint& find_endpoint(const api::Field& url) {
   const std::string path = url.required().text();
   for (const api::Endpoint& endpoint : api::endpoints()) {
-    if (endpoint.path == path && endpoint.method == "POST" && path.starts_with("/v1/")) return endpoint;
+    if (endpoint.path == path && endpoint.method == "POST") return endpoint;
   }
-  url.mismatch("/v1/chat/completions, /v1/completions, /v1/responses or /v1/messages");
+  url.mismatch("a route that takes POST, such as /v1/chat/completions");
 }
 
 // Runs the lines that have no result yet, with enough of them open to keep the engine full.

@@ -34,6 +34,19 @@ auto into_opposite(bool& target) {
   return [&target](const std::string& text) { target = text != "true"; };
 }
 
+// A route and a body that the model can answer.
+std::pair<std::string_view, std::string_view> first_request(const api::ServedModel& model) {
+  const EngineInfo& info = model.info();
+  if (info.task != Task::generate) {
+    if (!model.has_tokenizer()) return {"/pooling", R"({"input": [1, 2, 3]})"};
+    if (info.output_width == 1) return {"/v1/rerank", R"({"query": "A pet", "documents": ["A car", "A cat"]})"};
+    return {info.task == Task::embed ? "/v1/embeddings" : "/classify", R"({"input": "Hello!"})"};
+  }
+  if (!model.has_tokenizer()) return {"/v1/completions", R"({"prompt": [1, 2, 3]})"};
+  if (model.chat_format({}).chat_template.empty()) return {"/v1/completions", R"({"prompt": "Once upon a time"})"};
+  return {"/v1/chat/completions", R"({"messages": [{"role": "user", "content": "Hello!"}]})"};
+}
+
 class ServeCommand : public Command {
  public:
   Flags flags() override {
@@ -115,13 +128,9 @@ class ServeCommand : public Command {
     } else if (!on_socket && server_.api_keys.empty()) {
       log_warning("anyone who can reach this machine can use the server; --api-key guards it");
     }
-    const bool can_chat = model.has_tokenizer() && !model.chat_format({}).chat_template.empty();
-    const char* body = can_chat                ? R"({"messages": [{"role": "user", "content": "Hello!"}]})"
-                       : model.has_tokenizer() ? R"({"prompt": "Once upon a time"})"
-                                               : R"({"prompt": [1, 2, 3]})";
-    log_info("try: curl {}{}/v1/{}completions{} -d '{}'", on_socket ? "--unix-socket '" + server_.uds + "' " : "",
-             server.url(), can_chat ? "chat/" : "", server_.api_keys.empty() ? "" : " -H 'Authorization: Bearer KEY'",
-             body);
+    const auto [route, body] = first_request(model);
+    log_info("try: curl {}{}{}{} -d '{}'", on_socket ? "--unix-socket '" + server_.uds + "' " : "", server.url(), route,
+             server_.api_keys.empty() ? "" : " -H 'Authorization: Bearer KEY'", body);
   }
 
   api::ModelOptions model_;

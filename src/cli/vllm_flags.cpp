@@ -70,7 +70,6 @@ std::vector<Inert> inert_flags() {
 
 std::vector<Lacking> lacking_flags() {
   const std::string one_device = "A model runs on one device";
-  const std::string only_generates = "Quire only generates text";
   return {
       {"--tensor-parallel-size,-tp", value, one_device, {"1"}},
       {"--pipeline-parallel-size,-pp", value, one_device, {"1"}},
@@ -85,8 +84,6 @@ std::vector<Lacking> lacking_flags() {
       {"--logprobs-mode", value, "Logprobs are those of the model's own logits", {"raw_logprobs"}},
       {"--tokenizer-mode", value, "Quire reads tokenizer.json and GGUF vocabularies", {"auto", "hf", "slow"}},
       {"--guided-decoding-backend", value, "Grammars go through XGrammar", {"auto", "xgrammar"}},
-      {"--runner", value, only_generates, {"auto", "generate"}},
-      {"--task", value, only_generates, {"auto", "generate"}},
       {"--rope-scaling", json, "Give it in --hf-overrides, as rope_parameters", {}},
       {"--response-role", value, "Replies are the assistant's", {"assistant"}},
   };

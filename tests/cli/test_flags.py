@@ -63,9 +63,11 @@ def test_vllms_syntax(scripted_model):
         assert settings(server) == EXPECTED
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 def test_a_config_file_as_editors_save_it(scripted_model, tmp_path, encoding, newline):
-    (tmp_path / "c.yaml").write_text(f"model: {scripted_model}\n{CONFIG}", encoding, newline=newline)
+    (tmp_path / "c.yaml").write_text(f"{CONFIG}model: {scripted_model}\n", encoding, newline=newline)
     with Server(f"--config={tmp_path / 'c.yaml'}") as server:
         assert settings(server) == EXPECTED
 

@@ -1,0 +1,135 @@
+"""Holds the tables of docs/from-vllm.md to the code, in both directions."""
+
+import re
+from collections import namedtuple
+
+import pytest
+from support.paths import ROOT
+from support.server import Server, run_quire
+
+PAGE = (ROOT / "docs/from-vllm.md").read_text()
+API_SOURCES = "".join(path.read_text() for path in sorted((ROOT / "src/api").glob("*.cpp")))
+HELLO = [{"role": "user", "content": "Hi"}]
+BODIES = {
+    "/v1/completions": {"prompt": "Hi", "max_tokens": 1},
+    "/v1/chat/completions": {"messages": HELLO, "max_tokens": 1},
+    "/v1/responses": {"input": "Hi", "max_output_tokens": 1},
+    "/v1/messages": {"messages": HELLO, "max_tokens": 1},
+}
+COMPLETIONS, CHAT, RESPONSES, MESSAGES = BODIES
+POOLING_BODIES = {
+    "/v1/embeddings": {"input": "Hi"},
+    "/pooling": {"input": "Hi"},
+    "/score": {"text_1": "Hi", "text_2": "Ho"},
+    "/rerank": {"query": "Hi", "documents": ["Ho"]},
+}
+FIELD_TABLES = {
+    "embeddings and pooling": ["/v1/embeddings", "/pooling"],
+    "pooling": ["/pooling"],
+    "scores": ["/score"],
+    "reranking": ["/rerank"],
+    "every generating route": list(BODIES),
+    "completions and chat completions": [COMPLETIONS, CHAT],
+    "completions": [COMPLETIONS],
+    "every conversation": [CHAT, RESPONSES, MESSAGES],
+    "chat completions": [CHAT],
+    "responses": [RESPONSES],
+    "messages": [MESSAGES],
+}
+
+Entry = namedtuple("Entry", ["name", "treatment", "notes"])
+
+
+def table(heading):
+    entries = []
+    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    for names, status, notes in re.findall(r"^\| (`.*`) \| (.*?) \|(.*)\|$", section, re.MULTILINE):
+        assert status in ("same", "different", "refused")
+        treatment = "refused" if status == "refused" else "ignored" if "No effect" in notes else "honoured"
+        entries += [Entry(name, treatment, notes) for name in re.findall(r"`(.+?)`", names)]
+    assert len(entries) == len({entry.name for entry in entries}) > 0
+    return entries
+
+
+def names(heading, *treatments):
+    return {entry.name for entry in table(heading) if entry.treatment in treatments}
+
+
+def flags_in_help():
+    """For each treatment, its flags and whether each takes a value."""
+    headings = {"Options": "honoured", "have no effect": "ignored", "are refused": "refused"}
+    groups = {}
+    for heading, lines in re.findall(r"^(\S.*):\n((?:  .*\n)+)", run_quire("serve", "--help").stdout, re.MULTILINE):
+        for ending, treatment in headings.items():
+            if heading.endswith(ending):
+                found = re.findall(r"^  (?:-\w,)?(--[\w-]+)(,--no-)?", lines, re.MULTILINE)
+                groups[treatment] = {flag: not negation for flag, negation in found if flag != "--help"}
+    return groups
+
+
+def test_the_flags_are_those_of_the_help():
+    own = re.findall(
+        r"`(--[\w-]+)`", "".join(re.findall(r"^\| `--.*?\|", (ROOT / "docs/serving.md").read_text(), re.M))
+    )
+    groups = flags_in_help()
+    assert set(groups["honoured"]) == names("Flags", "honoured") | set(own)
+    assert set(groups["ignored"]) == names("Flags", "ignored")
+    assert set(groups["refused"]) == names("Flags", "refused")
+
+
+def test_a_flag_with_no_effect_gets_a_notice():
+    for flag, takes_value in flags_in_help()["ignored"].items():
+        log = run_quire("serve", flag, *["1"] * takes_value).stderr
+        assert f"{flag} has no effect" in log and "no MODEL" in log
+
+
+def test_a_refused_flag_is_named_unless_it_asks_for_nothing():
+    takes_value = flags_in_help()["refused"]
+    for flag, treatment, notes in table("Flags"):
+        if treatment == "refused":
+            assert f"{flag}: this is not supported" in run_quire("serve", flag, *["2"] * takes_value[flag]).stderr
+            for harmless in re.findall(r"`(.+?)`", notes) if "Unless" in notes else []:
+                assert "no MODEL" in run_quire("serve", flag, harmless).stderr
+
+
+def test_the_routes_are_those_that_answer(scripted_server):
+    served = names("Routes", "honoured")
+    assert served >= set(re.findall(r'Endpoint\{"\w+", "([^"]+)"', API_SOURCES))
+    for path, treatment, _ in table("Routes"):
+        assert (scripted_server.request("GET", path).status_code == 404) == (treatment == "refused"), path
+
+
+@pytest.fixture(scope="module")
+def embedder(scripted_model):
+    with Server(scripted_model, "--convert", "embed") as server:
+        yield server
+
+
+@pytest.mark.parametrize(("heading", "routes"), FIELD_TABLES.items())
+def test_each_field_is_treated_as_listed(scripted_server, embedder, heading, routes):
+    def treatment_of(route, field):
+        # A value that is set, and that hardly any field takes.
+        value = {"best_of": 2, "store": True}.get(field, [[-1.5]])
+        server = scripted_server if route in BODIES else embedder
+        response = server.request("POST", route, json=(BODIES | POOLING_BODIES)[route] | {field: value})
+        assert response.status_code in (200, 400), response.text
+        if f"`{field}` is not supported" in response.text:
+            return "refused"
+        return "ignored" if response.headers.get("x-quire-ignored-fields") == field else "honoured"
+
+    for route in routes:
+        assert treatment_of(route, "no_such_field") == "ignored"
+        for field, treatment, _ in table(f"Fields of {heading}"):
+            assert treatment_of(route, field) == treatment, (route, field)
+
+
+def test_every_field_that_the_code_reads_is_listed():
+    read = set(re.findall(r'(?:body\.take\(|body\.refuse\(|Refusal\{|GrammarField\{.*, )"(\w+)"', API_SOURCES))
+    listed = {entry.name for heading in FIELD_TABLES for entry in table(f"Fields of {heading}")}
+    assert len(read) > 70
+    assert read - listed == {"return_token_strs", "tokens"}  # Of /tokenize and /detokenize.
+
+
+def test_the_metrics_are_those_that_are_exported(scripted_server):
+    exported = set(re.findall(r"^# TYPE vllm:(\w+)", scripted_server.request("GET", "/metrics").text, re.MULTILINE))
+    assert exported == names("Metrics", "honoured")
