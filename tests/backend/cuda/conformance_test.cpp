@@ -2,14 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include <set>
+#include <algorithm>
 
 #include "backend/cpu/backend.h"
 #include "backend/cuda/all_cases.h"
 #include "backend/cuda/backend.h"
 #include "backend/cuda/device.h"
-#include "backend/cuda/plan.h"
-#include "program/passes.h"
+#include "base/error.h"
 
 namespace quire {
 
@@ -26,39 +25,56 @@ const Capabilities& capabilities_of(const Backend& backend) {
   return dynamic_cast<const CudaDevice&>(*backend.device).capabilities();
 }
 
-// The same ops and weights, unrounded.
+// The same ops and weights, with only a one-byte cache rounded.
 harness::Results<double> result_on_cpu(Backend& cpu, harness::Case test) {
   test.program.dtype = DType::f32;
   for (ValueInfo& value : test.program.values) value.type = DType::f32;
-  for (CacheInfo& cache : test.program.caches) cache.type = DType::f32;
+  for (CacheInfo& cache : test.program.caches) cache.type = size_of(cache.type) == 1 ? cache.type : DType::f32;
   harness::Results<double> results;
   for (const auto& [id, numbers] : harness::run(cpu, test)) results[id].assign(numbers.begin(), numbers.end());
   return results;
 }
 
+constexpr int kOwnLevel = INT_MAX;
+
+// A level above the card's stands for the card's own.
+class KernelLevel : public testing::TestWithParam<std::tuple<int, DType>> {};
+
 // A kernel that no case reaches at any level fails `cuda_selection`, which needs no card.
-TEST(EveryKernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
-  Backend cpu = cpu::open({.threads = 1});
+TEST_P(KernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
+  const auto [level, dtype] = GetParam();
   const int architecture = capabilities_of(open({}, 0)).architecture;
-  std::set<std::string> seen;
-  for (const Target& target : known_targets()) {
-    if (target.level > architecture) break;
-    Backend backend = open({.kernel_level = fmt::format("sm_{}", target.level)}, 0);
-    const Capabilities& card = capabilities_of(backend);
-    ASSERT_EQ(backend.device->info().has_bfloat16, target.level >= 80);
-    // Levels that agree in all that a kernel may ask about run the same code.
-    const std::string traits =
-        fmt::format("{} {} {} {}", card.has_bfloat16(), card.has_fp8(), card.has_dependent_launch(), card.shared_bytes);
-    if (!seen.insert(traits).second) continue;
-    for (const harness::Case& test : all_cases(card.has_bfloat16())) {
-      SCOPED_TRACE(fmt::format("{} at sm_{}", test.name, target.level));
-      const harness::Results<float> whole = harness::run(backend, test);
-      // The CPU's inputs are not rounded, and it has errors of its own.
-      EXPECT_LE(harness::relative_error(whole, result_on_cpu(cpu, test)), 2 * test.tolerance);
-      EXPECT_EQ(harness::digest(harness::run(backend, test, 4)), harness::digest(whole));
-    }
+  Backend cpu = cpu::open({.threads = 1});
+  Backend backend = open({.kernel_level = fmt::format("sm_{}", std::min(level, architecture))}, 0);
+  const bool has_bfloat16 = backend.device->info().has_bfloat16;
+  for (const harness::Case& test : all_cases(has_bfloat16)) {
+    if (test.program.dtype != (dtype == DType::bf16 && !has_bfloat16 ? DType::f16 : dtype)) continue;
+    SCOPED_TRACE(test.name);
+    const harness::Results<float> whole = harness::run(backend, test);
+    // The CPU's inputs are not rounded, and it has errors of its own. FP8's are mostly the card's too.
+    const bool fp8_cache = !test.program.caches.empty() && test.program.caches.back().type == DType::f8_e4m3;
+    EXPECT_LE(harness::relative_error(whole, result_on_cpu(cpu, test)), (fp8_cache ? 0.5 : 2) * test.tolerance);
+    // Chunks of 4 go to the decode kernels, and a text's whole to the prefill kernels.
+    EXPECT_EQ(harness::digest(harness::run(backend, test, 4)), harness::digest(whole));
   }
 }
+
+// Every level below 90 but 87, which differs from 80 in nothing that a kernel may ask about, and then the card's own.
+std::vector<KernelLevel::ParamType> levels() {
+  std::vector<KernelLevel::ParamType> levels;
+  for (const int level : {70, 75, 80, 86, 89, kOwnLevel}) {
+    levels.emplace_back(level, DType::f16);
+    if (level >= 80) levels.emplace_back(level, DType::bf16);
+    if (level == 70 || level == kOwnLevel) levels.emplace_back(level, DType::f32);
+  }
+  return levels;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, KernelLevel, testing::ValuesIn(levels()), [](const auto& info) {
+  const int level = std::get<0>(info.param);
+  return fmt::format("{}_{}", level == kOwnLevel ? "own" : fmt::format("sm_{}", level),
+                     name_of(std::get<1>(info.param)));
+});
 
 TEST(Device, OneThatIsNotThereIsNamed) {
   try {

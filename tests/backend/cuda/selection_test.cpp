@@ -61,6 +61,7 @@ TEST(Selection, EachCardOfAMixedNodeGetsItsOwnKernelsInEveryOrder) {
     EXPECT_EQ(kernel(level, "attention 128 float16"), "plain_attention");
   }
   for (const int level : {90, 121}) EXPECT_NE(kernel(level, "linear Q4_K"), "linear_fma");
+  EXPECT_EQ(kernel(90, "attention 128 float16"), "warpgroup_attention");
   EXPECT_EQ(kernel(121, "attention 128 float16"), "tensor_attention");
 }
 

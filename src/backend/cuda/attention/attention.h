@@ -67,7 +67,7 @@ constexpr int partial_floats(int head_size) { return head_size + 4; }
 
 void launch_decode_attention(const Step& step, const AttentionArguments& arguments, const DecodeSpace& space);
 void launch_prefill_attention(const Step& step, const AttentionArguments& arguments);
-// The cache has the queries' type.
+// The cache has the queries' type, or is FP8.
 void launch_warpgroup_attention(const Step& step, const AttentionArguments& arguments, int multiprocessors);
 
 }  // namespace quire::cuda

@@ -29,7 +29,9 @@ class RowBlock {
   __device__ int tiles_end() const { return (keys_end(rows() - 1) - 1) / kTileKeys + 1; }
 
   __device__ uint16_t* row_in(const Matrix& matrix, int row) const {
-    return head_in(op_, matrix, item_.first_row + token(row), head(row));
+    const int size = op_.cache.head_size;
+    return head_in(op_, matrix, item_.first_row, kv_head_ * op_.group) +
+           (token(row) * (matrix.stride - op_.group * size) + (first_row_ + row) * size);
   }
 
   template <DType kCache, int kWarps>

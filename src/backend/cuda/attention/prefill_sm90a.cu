@@ -4,7 +4,8 @@
 #include "backend/cuda/dependent_launch.cuh"
 
 // A block stays on its multiprocessor and takes row blocks in turn. One warpgroup fetches, running ahead into the next
-// row block. The other two take 64 rows each and are not held in step, so one's softmax hides behind the other's wgmma.
+// row block. The other two take 64 rows each and take turns at the softmax, so that one's hides behind the other's
+// wgmma. One-byte codes are widened on their way into shared memory.
 namespace quire::cuda {
 namespace {
 
@@ -38,6 +39,20 @@ class Ring {
     ++count_;
   }
 
+  // Likewise, where write(panel) also stores.
+  template <typename Write>
+  __device__ __forceinline__ void fill_by_stores(const Write& write) {
+    await(filled() + 8, lap() ^ 1);
+    write(panel());
+    asm volatile(
+        "fence.proxy.async.shared::cta; cp.async.mbarrier.arrive.shared.b64 [%0]; mbarrier.arrive.shared.b64 _, "
+        "[%0];" ::"r"(filled())
+        : "memory");
+    ++count_;
+  }
+
+  __device__ uint32_t index() const { return count_ % kPanels; }
+
   __device__ __forceinline__ uint32_t take() const {
     await(filled(), lap());
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -51,8 +66,8 @@ class Ring {
   }
 
  private:
-  __device__ uint32_t panel() const { return panels_ + count_ % kPanels * kPanelBytes; }
-  __device__ uint32_t filled() const { return barriers_ + count_ % kPanels * 16; }  // The one for its release follows.
+  __device__ uint32_t panel() const { return panels_ + index() * kPanelBytes; }
+  __device__ uint32_t filled() const { return barriers_ + index() * 16; }  // The one for its release follows.
   __device__ uint32_t lap() const { return count_ / kPanels % 2; }
 
   static __device__ __forceinline__ void await(uint32_t barrier, uint32_t parity) {
@@ -68,18 +83,27 @@ class Ring {
 };
 
 template <DType kType, int kSize>
+using Operands = Panel<kOperandType<kType>, kSize>;
+
+template <DType kType, int kSize>
 struct Rings {
-  using Queries = Ring<2, Panel<kType, kSize>::kBytes>;
-  using Tiles = Ring<4, Panel<kType, kSize>::kBytes>;  // Keys and values in turn.
+  using Queries = Ring<2, Operands<kType, kSize>::kBytes>;
+  using Tiles = Ring<4, Operands<kType, kSize>::kBytes>;  // Keys and values in turn.
   static constexpr int kPanelBytes = Queries::kBytes + Tiles::kBytes;
-  static constexpr int kBytes = kSwizzleBytes + kPanelBytes + Queries::kBarrierBytes + Tiles::kBarrierBytes;
+  static constexpr int kPeaksAt = kPanelBytes + Queries::kBarrierBytes + Tiles::kBarrierBytes;
+  static constexpr int kBytes = kSwizzleBytes + kPeaksAt + 4 * kTileKeys * sizeof(float);
 
   Queries queries;
   Tiles tiles;
+  const float* all_peaks;
 
   __device__ explicit Rings(uint32_t start)
       : queries(start, start + kPanelBytes),
-        tiles(start + Queries::kBytes, start + kPanelBytes + Queries::kBarrierBytes) {}
+        tiles(start + Queries::kBytes, start + kPanelBytes + Queries::kBarrierBytes),
+        all_peaks(static_cast<const float*>(__cvta_shared_to_generic(start + kPeaksAt))) {}
+
+  // A tile's peaks come and go with its keys.
+  __device__ const float* peaks() const { return all_peaks + tiles.index() * kTileKeys; }
 };
 
 // One band of a panel as wgmma's operand: swizzled rows of 128 bytes, eight of them every 1,024.
@@ -104,7 +128,7 @@ __device__ __forceinline__ void start_scores(Quarter<kType> (&scores)[4], uint64
                " {" QUIRE_FIRST_32 ", " QUIRE_NEXT_32 "}, %64, %65, p, 1, 1, 0, 0; }"                              \
                : QUIRE_16(scores[0].at), QUIRE_16(scores[1].at), QUIRE_16(scores[2].at), QUIRE_16(scores[3].at)    \
                : "l"(queries), "l"(keys), "r"(adds))
-  if constexpr (kType == DType::bf16) {
+  if constexpr (kOperandType<kType> == DType::bf16) {
     QUIRE_WGMMA("bf16");
   } else {
     QUIRE_WGMMA("f16");
@@ -119,7 +143,7 @@ __device__ __forceinline__ void start_products(float (&products)[8][4], uint4 we
                " {" QUIRE_FIRST_32 "}, {%32, %33, %34, %35}, %36, p, 1, 1, 1; }"                                  \
                : QUIRE_16(products), QUIRE_16(products + 4)                                                       \
                : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "l"(values), "r"(adds))
-  if constexpr (kType == DType::bf16) {
+  if constexpr (kOperandType<kType> == DType::bf16) {
     QUIRE_WGMMA("bf16");
   } else {
     QUIRE_WGMMA("f16");
@@ -138,10 +162,92 @@ __device__ __forceinline__ void await_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+// The two computing warpgroups' turns, on barriers 1 and 2.
+__device__ __forceinline__ void await_turn() {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / kWarpgroup), "n"(2 * kWarpgroup) : "memory");
+}
+
+__device__ __forceinline__ void pass_turn() {
+  asm volatile("bar.arrive %0, %1;" ::"r"(2 - threadIdx.x / kWarpgroup), "n"(2 * kWarpgroup) : "memory");
+}
+
+// Stores the `run`th 16 columns of a row in the order of pair_column(): pairs(0) gives the first pair of every four
+// columns, and pairs(1) the second. Half of the lanes start with the second, or they would meet in the banks.
+template <typename Rows, typename Pairs>
+__device__ __forceinline__ void store_run(uint32_t panel, int row, int run, const Pairs& pairs) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int half = i ^ run / 4;
+    const uint4 cell = pairs(half);
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(panel + Rows::offset(row, 2 * run + half)),
+                 "r"(cell.x), "r"(cell.y), "r"(cell.z), "r"(cell.w)
+                 : "memory");
+  }
+}
+
+__device__ __forceinline__ uint4 load_if(bool wanted, const void* from) {
+  return wanted ? __ldcg(static_cast<const uint4*>(from)) : uint4{};
+}
+
+template <DType kType, int kSize>
+__device__ __forceinline__ void fetch_codes(const AttentionArguments& op, const BatchTokens& batch,
+                                            const RowBlock& block, Rings<kType, kSize>& rings) {
+  using Rows = Operands<kType, kSize>;
+  constexpr int kRuns = kSize / 16;
+  const auto source = block.source<kType, kWarpgroup / kWarp>(batch);
+  auto next = source.find(block.first_tile());
+  rings.queries.fill_by_stores([&](uint32_t to) {
+    constexpr int kInFlight = 4;
+    constexpr int kRowsAtOnce = kWarpgroup / kRuns;
+    const int run = threadIdx.x % kRuns;
+#pragma unroll 1
+    for (int first = threadIdx.x % kWarpgroup / kRuns; first < kPrefillRun; first += kInFlight * kRowsAtOnce) {
+      uint4 cells[kInFlight][2];
+#pragma unroll
+      for (int i = 0; i < 2 * kInFlight; ++i) {
+        const int row = first + i / 2 * kRowsAtOnce;
+        const int column = run * 16 + i % 2 * kChunk;
+        cells[i / 2][i % 2] =
+            load_if(row < block.rows() && column < op.cache.head_size, block.row_in(op.query, row) + column);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        store_run<Rows>(to, first + i * kRowsAtOnce, run, [&](int half) {
+          const auto pick = [&](uint32_t low, uint32_t high) {
+            const uint32_t pair = half == 0 ? low : high;
+            return op.query.type == DType::f16 ? pair : from_other_type<DType::f16>(pair);
+          };
+          const auto& [a, b] = cells[i];
+          return uint4{pick(a.x, a.y), pick(a.z, a.w), pick(b.x, b.y), pick(b.z, b.w)};
+        });
+      }
+    }
+  });
+#pragma unroll 1
+  for (int part = 2 * block.first_tile(), end = 2 * block.tiles_end(); part < end; ++part) {
+    const bool is_values = part % 2 != 0;
+    const auto tile = next;
+    if (is_values) next = source.find(part / 2 + 1);
+    uint4 codes[kRuns];
+    source.template for_each_cell<kSize>(
+        tile, is_values ? op.cache.values_offset() : 0, 0,
+        [&](int i, auto, const void* from, bool wanted) { codes[i] = load_if(wanted, from); });
+    rings.tiles.fill_by_stores([&](uint32_t to) {
+      if (!is_values) source.fetch_peaks(tile, rings.peaks());
+      source.template for_each_cell<kSize>(tile, 0, 0, [&](int i, auto place, const void*, bool) {
+        store_run<Rows>(to + place.rows_before * Rows::kPitch, place.row, place.cell, [&](int half) {
+          const auto widen = [&](uint32_t word) { return widen_codes<kType>(word >> 16 * half, 0); };
+          return uint4{widen(codes[i].x), widen(codes[i].y), widen(codes[i].z), widen(codes[i].w)};
+        });
+      });
+    });
+  }
+}
+
 template <DType kType, int kSize>
 __device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchTokens& batch, const RowBlock& block,
                                       Rings<kType, kSize>& rings) {
-  using Rows = Panel<kType, kSize>;
+  using Rows = Operands<kType, kSize>;
   const auto source = block.source<kType, kWarpgroup / kWarp>(batch);
   auto next = source.find(block.first_tile());
   rings.queries.fill([&](uint32_t to) {
@@ -165,7 +271,7 @@ __device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchT
 template <DType kType, int kSize>
 __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, kSize>& rings,
                                        WarpRows<kType, kSize>& rows) {
-  using Rows = Panel<kType, kSize>;
+  using Rows = Operands<kType, kSize>;
   constexpr int kBands = kSize / kBandColumns;
   Quarter<kType> scores[4];
   const uint64_t left = describe(queries);
@@ -180,12 +286,16 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
   await_wgmma<0>();
 #pragma unroll
   for (auto& quarter : scores) pin(quarter.at);
-  rings.tiles.release();
+  if constexpr (!kHasPeaks<kType>) rings.tiles.release();
 
   uint4 weights[kTileSteps];
-  rows.weigh(tile, scores, nullptr, weights);
+  await_turn();
+  rows.weigh(tile, scores, rings.peaks(), weights);
 #pragma unroll
   for (uint4& step : weights) asm volatile("" : "+r"(step.x), "+r"(step.y), "+r"(step.z), "+r"(step.w));
+
+  pass_turn();
+  if constexpr (kHasPeaks<kType>) rings.tiles.release();
 
   float products[kBands][8][4];
   const uint64_t values = describe(rings.tiles.take());
@@ -218,7 +328,7 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
 template <DType kType, int kSize>
 __device__ __forceinline__ void store(const AttentionArguments& op, const RowBlock& block,
                                       const WarpRows<kType, kSize>& rows, uint32_t panel) {
-  using Rows = Panel<kType, kSize>;
+  using Rows = Operands<kType, kSize>;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     rows.finish(block, half, [&](int column, uint32_t pair) {
@@ -246,7 +356,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_attention(AttentionArguments op, BatchTokens batch, const PrefillItem* items, int row_blocks) {
   extern __shared__ uint4 memory[];
   allow_next_kernel();
-  op.cache.type = op.out.type = kType;  // Makes constants of them.
+  op.cache.type = kType;  // Makes constants of these.
+  if constexpr (!kHasPeaks<kType>) op.out.type = kType;
   Rings<kType, kSize> rings((shared_address(memory) + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes);
   if (threadIdx.x == 0) {
     rings.queries.initialise();
@@ -268,20 +379,28 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warpgroup = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);  // Tells the compiler that it is uniform.
   if (warpgroup == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
-    for_each_block([&](const RowBlock& block) { fetch(op, batch, block, rings); });
+    for_each_block([&](const RowBlock& block) {
+      if constexpr (kHasPeaks<kType>) {
+        fetch_codes(op, batch, block, rings);
+      } else {
+        fetch(op, batch, block, rings);
+      }
+    });
     asm volatile("cp.async.wait_all;" ::: "memory");
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    if (warpgroup == 1) pass_turn();
     for_each_block([&](const RowBlock& block) {
       WarpRows<kType, kSize> rows(op, block);
       const uint32_t queries = rings.queries.take();
 #pragma unroll 1
       for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
-        attend(tile, queries + warpgroup * kPrefillRun / 2 * Panel<kType, kSize>::kPitch, rings, rows);
+        attend(tile, queries + warpgroup * kPrefillRun / 2 * Operands<kType, kSize>::kPitch, rings, rows);
       }
       store(op, block, rows, queries);
       rings.queries.release();
     });
+    if (warpgroup == 0) await_turn();
   }
 }
 
@@ -289,7 +408,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void launch_warpgroup_attention(const Step& step, const AttentionArguments& arguments, int multiprocessors) {
   const int row_blocks = step.attention->prefill_count * arguments.heads;
-  with_type<DType::bf16, DType::f16>(arguments.cache.type, [&]<DType kType>(TypeTag<kType>) {
+  with_type<DType::bf16, DType::f16, DType::f8_e4m3>(arguments.cache.type, [&]<DType kType>(TypeTag<kType>) {
     const bool small = arguments.cache.head_size <= 64;
     const size_t bytes = small ? Rings<kType, 64>::kBytes : Rings<kType, kMaxWarpgroupHeadSize>::kBytes;
     launch(step.queue, small ? warpgroup_attention<kType, 64> : warpgroup_attention<kType, kMaxWarpgroupHeadSize>,

@@ -96,6 +96,37 @@ class TileSource {
 #endif
   }
 
+  struct Place {
+    int rows_before;  // A multiple of 8.
+    int row;
+    int cell;
+  };
+
+  // Calls body(ordinal, Place, source, wanted) for this thread's 16-byte cells of the rows at `offset` in a head.
+  template <int kColumns, typename Body>
+  __device__ __forceinline__ void for_each_cell(const Tile& tile, int offset, int first_column,
+                                                const Body& body) const {
+    constexpr int kCells = Panel<kCache, kColumns>::kCells;
+    constexpr int kRowsAtOnce = kWarp / kCells;
+    const int cell = threadIdx.x % kCells;
+    const int row = threadIdx.x % kWarp / kCells;
+    const int in_row = first_column * size_of(kCache) + cell * 16;
+    const unsigned keys = in_row < cache_.head_size * int{size_of(kCache)} ? end_ - first_ : 0;
+    const unsigned row_bytes = cache_.row_bytes();
+#pragma unroll
+    for (int page = 0; page < kWarpPages; ++page) {
+      const std::byte* from = head_in(tile.pages[page]) + (offset + row * row_bytes + (keys > 0 ? in_row : 0));
+#pragma unroll
+      for (int rows = 0; rows < kPageTokens; rows += kRowsAtOnce) {
+        const int ahead = page * kPageTokens + rows;
+        body(ahead / kRowsAtOnce, Place{first_row() + ahead / 8 * 8, row + ahead % 8, cell}, from,
+             static_cast<unsigned>(tile.first_key + row - first_ + ahead) < keys);
+        from += kRowsAtOnce * row_bytes;
+        asm volatile("" : "+l"(from));  // Or every row's offset would be kept in registers between tiles.
+      }
+    }
+  }
+
  private:
   static __device__ int first_row() { return threadIdx.x / kWarp % kWarps * kWarpPages * kPageTokens; }
   __device__ const std::byte* head_in(unsigned page) const { return head_ + page * cache_.page_stride; }
@@ -106,25 +137,9 @@ class TileSource {
   template <int kColumns>
   __device__ __forceinline__ void fetch(const Tile& tile, uint32_t to, int offset, int first_column) const {
     using To = Panel<kCache, kColumns>;
-    constexpr int kRowsAtOnce = kWarp / To::kCells;
-    const int cell = threadIdx.x % To::kCells;
-    const int row = threadIdx.x % kWarp / To::kCells;
-    const int in_row = first_column * size_of(kCache) + cell * 16;
-    const unsigned keys = in_row < cache_.head_size * int{size_of(kCache)} ? end_ - first_ : 0;
-    const unsigned row_bytes = cache_.row_bytes();
-    to += first_row() * To::kPitch;
-#pragma unroll
-    for (int page = 0; page < kWarpPages; ++page) {
-      const std::byte* from = head_in(tile.pages[page]) + (offset + row * row_bytes + (keys > 0 ? in_row : 0));
-#pragma unroll
-      for (int rows = 0; rows < kPageTokens; rows += kRowsAtOnce) {
-        const int ahead = page * kPageTokens + rows;
-        start_copy_if(to + To::offset(row + ahead % 8, cell) + ahead / 8 * 8 * To::kPitch, from,
-                      static_cast<unsigned>(tile.first_key + row - first_ + ahead) < keys);
-        from += kRowsAtOnce * row_bytes;
-        asm volatile("" : "+l"(from));  // Or every row's offset would be kept in registers between tiles.
-      }
-    }
+    for_each_cell<kColumns>(tile, offset, first_column, [&](int, Place place, const std::byte* from, bool wanted) {
+      start_copy_if(to + To::offset(place.row, place.cell) + place.rows_before * To::kPitch, from, wanted);
+    });
   }
 
   const CacheLayout& cache_;

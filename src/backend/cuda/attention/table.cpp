@@ -88,7 +88,8 @@ bool accepts_warpgroup(const Op& op, const Program& program, const Capabilities&
   const auto& attention = std::get<Attention>(op);
   const CacheInfo& cache = cache_of(program, attention.cache);
   return accepts_tensor(op, program, device) && device.has_warpgroup_mma() &&
-         cache.type == program.value(attention.query).type && cache.head_size <= kMaxWarpgroupHeadSize;
+         (cache.type == program.value(attention.query).type || cache.type == DType::f8_e4m3) &&
+         cache.head_size <= kMaxWarpgroupHeadSize;
 }
 
 // All layers share the counters.
@@ -172,7 +173,7 @@ std::span<const Kernel> attention_kernels() {
        2,
        accepts_warpgroup,
        {plan_tensor, load_tensor<true>},
-       "tensor cores, with sm_90's wgmma in prefill, for a cache of --dtype and heads of up to 128"},
+       "tensor cores, with sm_90's wgmma in prefill, for a cache of --dtype or fp8 and heads of up to 128"},
       {"tensor_attention",
        Attention::kName,
        1,

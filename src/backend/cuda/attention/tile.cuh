@@ -42,6 +42,13 @@ __device__ __forceinline__ uint32_t pack(DType type, float low, float high) {
   return type == DType::bf16 ? pack<DType::bf16>(low, high) : pack<DType::f16>(low, high);
 }
 
+// A pair of the other 16-bit type, as kType.
+template <DType kType>
+__device__ __forceinline__ uint32_t from_other_type(uint32_t pair) {
+  constexpr DType kOther = kType == DType::bf16 ? DType::f16 : DType::bf16;
+  return pack<kType>(widen_one<kOther>(static_cast<uint16_t>(pair)), widen_one<kOther>(pair >> 16));
+}
+
 // Codes 2 * half and 2 * half + 1 of a word, as float16.
 template <DType kCache>
 __device__ __forceinline__ uint32_t widen_codes(uint32_t word, int half) {
@@ -82,12 +89,8 @@ __device__ __forceinline__ void load_query(const AttentionArguments& op, const u
     query[step] = {pair(0), pair(1)};
   }
   if (op.query.type == kOperand) return;
-  constexpr DType kOther = kOperand == DType::bf16 ? DType::f16 : DType::bf16;
-  const auto convert = [](uint32_t pair) {
-    return pack<kOperand>(widen_one<kOther>(static_cast<uint16_t>(pair)), widen_one<kOther>(pair >> 16));
-  };
 #pragma unroll
-  for (uint2& pairs : query) pairs = {convert(pairs.x), convert(pairs.y)};
+  for (uint2& pairs : query) pairs = {from_other_type<kOperand>(pairs.x), from_other_type<kOperand>(pairs.y)};
 }
 
 __device__ __forceinline__ uint4 operand_of(uint2 upper, uint2 lower) { return {upper.x, lower.x, upper.y, lower.y}; }
