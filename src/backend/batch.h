@@ -13,7 +13,18 @@ struct BatchSequence {
   int32_t first_token = 0;  // An index into Batch::tokens.
   int32_t token_count = 0;
   int32_t first_position = 0;  // Earlier positions are in the cache.
-  int32_t first_page = 0;      // Position p lives in page Batch::pages[first_page + p / page_tokens].
+
+  // For cache group g, position p lives in page Batch::pages[page_table(g) + p / page_tokens].
+  int32_t first_page = 0;
+  int32_t table_size = 0;
+  constexpr int32_t page_table(int group) const { return first_page + group * table_size; }
+
+  // Each starts a run of CompilePlan::state_pages in Batch::pages: where the recurrent state is before these tokens,
+  // and where it goes. They are the same pages, or share none. At position 0 the state is zero and is not read.
+  int32_t old_state = 0;
+  int32_t new_state = 0;
+
+  int32_t second_segment = INT32_MAX;  // Tokens from this position on are of segment 1: the second text of a pair.
 };
 
 // The input of one forward pass.

@@ -26,7 +26,8 @@ struct KernelChoice {
 struct CompilePlan {
   size_t weight_bytes = 0;
   size_t working_bytes = 0;           // The arena, scratch space, graphs and libraries.
-  size_t page_bytes = 0;              // One page of every cache. A cache of n pages is a buffer of n * page_bytes.
+  size_t page_bytes = 0;              // A cache of n pages is a buffer of n * page_bytes.
+  int state_pages = 0;                // What one sequence's recurrent state takes.
   std::vector<KernelChoice> kernels;  // Each distinct choice once.
 };
 

@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/dtype.h"
+#include "program/retention.h"
+#include "program/task.h"
 
 namespace quire {
 
@@ -14,7 +17,7 @@ struct EngineInfo {
   std::string device;
   DType dtype = DType::f32;
   DType cache_dtype = DType::f32;
-  int vocabulary = 0;      // Rows of logits; a valid token id is below it.
+  int vocabulary = 0;      // A valid token id is below it.
   int sampled_tokens = 0;  // Ids from here on only pad the vocabulary.
   int max_model_len = 0;
   int max_num_seqs = 0;
@@ -25,6 +28,15 @@ struct EngineInfo {
   size_t page_bytes = 0;
   size_t weight_bytes = 0;
   bool prefix_caching = false;
+
+  std::vector<Retention> cache_groups = {Retention{}};  // A sequence has a table of pages for each.
+  int state_pages = 0;                                  // Of one sequence's recurrent state.
+  int snapshot_tokens = 4096;  // That state is kept for the prefix cache at multiples of this, in whole pages.
+
+  Task task = Task::generate;
+  Pooling pooling = Pooling::last;  // The model's own, where it does not generate.
+  int output_width = 0;             // Of a row of logits, or of a row that is pooled.
+  bool bidirectional = false;       // A prompt then runs whole in one step, and shares no page.
 };
 
 struct EngineStats {

@@ -1,9 +1,10 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
+#include <ranges>
 
-#include "base/checked.h"
 #include "base/log.h"
+#include "engine/sequence_cache.h"
 
 namespace quire {
 namespace {
@@ -22,7 +23,7 @@ size_t default_cache_bytes(const DeviceInfo& device, size_t spare, size_t contex
 }  // namespace
 
 MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, const CompilePlan& needs,
-                       const CompileOptions& limits, const EngineOptions& options) {
+                       const CompileOptions& limits, const EngineInfo& info, const EngineOptions& options) {
   MemoryPlan plan{.budget_bytes = memory.available, .max_model_len = limits.max_length};
   if (device.is_accelerator && !options.kv_cache_memory_bytes) {
     const auto share = static_cast<size_t>(static_cast<double>(memory.total) * options.gpu_memory_utilization);
@@ -36,7 +37,7 @@ MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, con
   }
 
   const size_t spare = plan.budget_bytes - fixed;
-  const auto context_pages = static_cast<size_t>(ceil_div<int64_t>(limits.max_length, device.page_tokens));
+  const auto context_pages = static_cast<size_t>(pages_needed(info, limits.max_length));
   size_t pages = 0;
   if (options.kv_cache_memory_bytes) {
     if (*options.kv_cache_memory_bytes > spare) {
@@ -50,11 +51,14 @@ MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, con
   }
   plan.pages = static_cast<int>(std::min(pages, kMaxPages));
 
-  if (plan.pages == 0) {
-    fail(ErrorKind::exhausted, "the KV cache has no room for one page of {} bytes", needs.page_bytes);
+  if (plan.pages < pages_needed(info, 1)) {
+    fail(ErrorKind::exhausted, "the KV cache has no room for one token, which takes {} bytes",
+         static_cast<size_t>(pages_needed(info, 1)) * needs.page_bytes);
   }
   if (std::cmp_less(plan.pages, context_pages)) {
-    plan.max_model_len = plan.pages * device.page_tokens;
+    const auto fits = [&](int length) { return pages_needed(info, length) <= plan.pages; };
+    const auto lengths = std::views::iota(1, limits.max_length);
+    plan.max_model_len = static_cast<int>(std::ranges::partition_point(lengths, fits) - lengths.begin());
     if (options.max_model_len) {
       fail(ErrorKind::exhausted,
            "--max-model-len {} needs {} of KV cache, but there is {}; the largest length that fits is {}",

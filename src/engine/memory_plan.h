@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/compiler.h"
+#include "engine/info.h"
 #include "engine/options.h"
 
 namespace quire {
@@ -14,6 +15,6 @@ struct MemoryPlan {
 // Sizes the cache, and fits the context to it unless --max-model-len is given. Fails where they do not fit.
 // `limits.max_length` is the context wanted.
 MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, const CompilePlan& needs,
-                       const CompileOptions& limits, const EngineOptions& options);
+                       const CompileOptions& limits, const EngineInfo& info, const EngineOptions& options);
 
 }  // namespace quire

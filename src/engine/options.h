@@ -6,6 +6,7 @@
 
 #include "backend/open.h"
 #include "base/dtype.h"
+#include "program/task.h"
 
 namespace quire {
 
@@ -23,6 +24,8 @@ struct EngineOptions {
   bool enforce_eager = false;
   // The tokenizer's size. Ids from here on only pad the embedding, and are never sampled.
   std::optional<int> tokenizer_size;
+  std::optional<Task> task;
+  std::optional<Pooling> pooling;
 };
 
 }  // namespace quire

@@ -8,53 +8,42 @@ PageCache::PageCache(int pages) : pages_(static_cast<size_t>(pages)) {
   for (PageId id = 0; id < pages; ++id) page(id).place = free_.insert(free_.end(), id);
 }
 
-std::vector<PageId> PageCache::find(std::span<const Digest> prefixes) const {
-  std::vector<PageId> found;
-  for (const Digest& prefix : prefixes) {
-    const auto entry = index_.find(prefix);
-    if (entry == index_.end()) break;
-    found.push_back(entry->second);
-  }
-  return found;
+std::optional<PageId> PageCache::find(const PageKey& key) const {
+  const auto entry = index_.find(key);
+  return entry == index_.end() ? std::nullopt : std::optional(entry->second);
 }
 
 void PageCache::hold(PageId id) {
   if (page(id).holders++ == 0) free_.erase(page(id).place);
 }
 
-bool PageCache::reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& held) {
+bool PageCache::reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& taken) {
   const auto revived = std::ranges::count_if(shared, [&](PageId id) { return page(id).holders == 0; });
   if (revived + fresh > std::ssize(free_)) return false;
-  for (const PageId id : shared) {
-    hold(id);
-    held.push_back(id);
-  }
+  for (const PageId id : shared) hold(id);
   for (int i = 0; i < fresh; ++i) {
     const PageId id = free_.front();
-    if (std::optional<Digest>& prefix = page(id).prefix) {
-      index_.erase(*prefix);
-      prefix.reset();
+    if (std::optional<PageKey>& key = page(id).key) {
+      index_.erase(*key);
+      key.reset();
     }
     hold(id);
-    held.push_back(id);
+    taken.push_back(id);
   }
   return true;
 }
 
-void PageCache::release(std::vector<PageId>& held) {
-  for (; !held.empty(); held.pop_back()) {
-    Page& released = page(held.back());
-    if (--released.holders > 0) continue;
-    released.place = free_.insert(released.prefix ? free_.end() : free_.begin(), held.back());
-  }
+void PageCache::release(PageId id) {
+  Page& released = page(id);
+  if (--released.holders == 0) released.place = free_.insert(released.key ? free_.end() : free_.begin(), id);
 }
 
-void PageCache::publish(PageId id, const Digest& prefix) {
-  if (!page(id).prefix && index_.try_emplace(prefix, id).second) page(id).prefix = prefix;
+void PageCache::publish(PageId id, const PageKey& key) {
+  if (!page(id).key && index_.try_emplace(key, id).second) page(id).key = key;
 }
 
 void PageCache::forget_prefixes() {
-  for (const auto& [prefix, id] : index_) page(id).prefix.reset();
+  for (const auto& [key, id] : index_) page(id).key.reset();
   index_.clear();
 }
 

@@ -14,6 +14,13 @@ namespace quire {
 
 using PageId = int32_t;
 
+// Names a page's content: the tokens up to its end, and which cache group's page, or which page of a state, it is.
+struct PageKey {
+  Digest prefix{};
+  int part = 0;
+  bool operator==(const PageKey&) const = default;
+};
+
 // Who holds each page of the KV cache, and which prefix it holds. It knows nothing of devices.
 class PageCache {
  public:
@@ -21,31 +28,31 @@ class PageCache {
 
   int used_pages() const { return static_cast<int>(pages_.size() - free_.size()); }
 
-  // The pages of the longest run of `prefixes`, from the first, that is cached.
-  std::vector<PageId> find(std::span<const Digest> prefixes) const;
+  std::optional<PageId> find(const PageKey& key) const;
 
-  // Appends `shared`, which `find` gave, and `fresh` more pages to `held`; or does nothing and returns false.
-  bool reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& held);
+  // Holds `shared`, which `find` gave, and `fresh` more pages, which it appends to `taken`; or does nothing and returns
+  // false.
+  bool reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& taken);
 
-  // Empties `held`. Its pages stay findable until they are reused, a prefix's last page first.
-  void release(std::vector<PageId>& held);
+  // A page that nobody holds stays findable until it is reused, in the order of release.
+  void release(PageId id);
 
-  // Makes a held page findable. Where another page has the prefix already, that one stays.
-  void publish(PageId id, const Digest& prefix);
+  // Makes a held page findable. Where another page has the key already, that one stays.
+  void publish(PageId id, const PageKey& key);
 
   void forget_prefixes();
 
  private:
   struct Page {
     int holders = 0;
-    std::optional<Digest> prefix;
+    std::optional<PageKey> key;
     std::list<PageId>::iterator place;  // In `free_`, while there is no holder.
   };
-  struct FirstWord {
-    size_t operator()(const Digest& digest) const noexcept {
+  struct Hash {
+    size_t operator()(const PageKey& key) const noexcept {
       size_t word = 0;
-      std::memcpy(&word, digest.data(), sizeof word);
-      return word;
+      std::memcpy(&word, key.prefix.data(), sizeof word);
+      return word + static_cast<size_t>(key.part);
     }
   };
 
@@ -53,8 +60,8 @@ class PageCache {
   void hold(PageId id);
 
   std::vector<Page> pages_;
-  std::list<PageId> free_;  // In order of reuse: pages with no prefix, then the least recently used.
-  std::unordered_map<Digest, PageId, FirstWord> index_;
+  std::list<PageId> free_;  // In order of reuse: pages with no key, then the least recently used.
+  std::unordered_map<PageKey, PageId, Hash> index_;
 };
 
 }  // namespace quire

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/token.h"
 #include "base/token_constraint.h"
+#include "program/task.h"
 
 namespace quire {
 
@@ -74,6 +75,7 @@ struct Update {
   std::optional<FinishReason> finish;  // Set in the last update, which every request gets exactly once.
   std::optional<Error> error;          // With FinishReason::error.
   RequestStats stats;
+  std::vector<float> pooled;  // The result of a request that pools.
 };
 
 struct Request {
@@ -84,6 +86,10 @@ struct Request {
   std::string cache_salt;
   // Requests with one non-zero group share their common prompt's pages even where prefix caching is off.
   uint64_t sharing_group = 0;
+
+  // Set if and only if the model does not generate. `sampling` then plays no part, and there is one update.
+  std::optional<Pooling> pooling;
+  int32_t second_segment = INT32_MAX;  // Where the second text of a pair starts in the prompt.
 
   // Called on the engine's thread, so it must only hand the update on. It may call submit() and cancel().
   std::function<void(Update)> on_update;

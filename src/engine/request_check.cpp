@@ -21,7 +21,6 @@ void require(bool holds, std::string_view field, float value, std::string_view r
 
 void check_lengths(const Request& request, const EngineInfo& info) {
   const SamplingParams& s = request.sampling;
-  if (request.prompt.empty()) fail("prompt is empty, but needs at least one token");
   if (s.max_tokens < 0) fail("max_tokens is {}, but must be at least 0", s.max_tokens);
   if (std::ssize(request.prompt) + s.max_tokens > info.max_model_len) {
     fail("the model's maximum context length is {} tokens, but the prompt has {} and max_tokens asks for {} more",
@@ -29,6 +28,14 @@ void check_lengths(const Request& request, const EngineInfo& info) {
   }
   if (s.min_tokens < 0 || s.min_tokens > s.max_tokens) {
     fail("min_tokens is {}, but must be from 0 to max_tokens, which is {}", s.min_tokens, s.max_tokens);
+  }
+}
+
+void check_pooling(const Request& request, const EngineInfo& info) {
+  if (!request.pooling) fail("this model gives embeddings or scores, and does not generate text");
+  if (std::ssize(request.prompt) > info.max_model_len) {
+    fail("the model's maximum context length is {} tokens, but the input has {}", info.max_model_len,
+         request.prompt.size());
   }
 }
 
@@ -52,9 +59,12 @@ void check_numbers(const SamplingParams& s, const EngineInfo& info) {
 
 void check_request(const Request& request, const EngineInfo& info) {
   const SamplingParams& s = request.sampling;
+  if (request.prompt.empty()) fail("prompt is empty, but needs at least one token");
+  check_tokens("prompt", request.prompt, info);
+  if (info.task != Task::generate) return check_pooling(request, info);
+  if (request.pooling) fail("this model generates text, and gives no embeddings or scores");
   check_lengths(request, info);
   check_numbers(s, info);
-  check_tokens("prompt", request.prompt, info);
   check_tokens("stop_token_ids", s.stop_tokens, info);
   check_tokens("allowed_token_ids", s.allowed_tokens, info);
   for (const auto& [token, bias] : s.logit_bias) {

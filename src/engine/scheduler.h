@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "backend/batch.h"
-#include "engine/info.h"
-#include "engine/sequence.h"
+#include "engine/sequence_cache.h"
 
 namespace quire {
 
@@ -16,7 +15,7 @@ struct Step {
   struct Output {
     SequencePtr sequence;
     int position = 0;
-    bool is_pick() const { return position >= sequence->prompt_size() - 1; }
+    bool is_pick() const { return sequence->picks_at(position); }
   };
 
   Batch batch;
@@ -49,18 +48,14 @@ class Scheduler {
   static Queue::key_type key_of(const Sequence& sequence) { return {sequence.request.priority, sequence.id}; }
 
   bool has_room(const Step& step) const;
-  bool grow(Sequence& sequence);
-  bool admit(Sequence& sequence);
+  int token_room(const Step& step) const;
+  int step_end(const Sequence& sequence, int first, const Step& step) const;
+  bool admit(Sequence& sequence, const Step& step);
   void preempt_last();
   void enqueue(const SequencePtr& sequence, Step& step);
-  void release(Sequence& sequence);
-
-  bool shares_pages(const Sequence& sequence) const;
-  void hash_pages(Sequence& sequence, int pages) const;
-  void publish(Sequence& sequence);
 
   EngineInfo info_;
-  PageCache cache_;
+  SequenceCache cache_;
   Queue running_;
   Queue waiting_;
   EngineStats totals_;

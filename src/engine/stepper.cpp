@@ -56,6 +56,8 @@ void Stepper::prepare_sampling(const Step& step) {
       } catch (const Error& error) {
         fail_request(row.sequence, error);
       }
+    } else if (!sequence.finished && sequence.request.pooling) {
+      sampling_.rows.push_back({.forced_token = 0, .return_logits = true});
     } else if (!sequence.finished) {
       const TokenId next = sequence.tokens[static_cast<size_t>(row.position) + 1];
       sampling_.rows.push_back(scoring_row(next, sequence.request.sampling));
@@ -69,7 +71,7 @@ void Stepper::commit(const Step& step) {
   std::span<const float> logits = result_.logits;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Step::Output& row = step.outputs[i];
-    const size_t width = sampling_.rows[i].return_logits ? static_cast<size_t>(info_.vocabulary) : 0;
+    const size_t width = sampling_.rows[i].return_logits ? static_cast<size_t>(info_.output_width) : 0;
     try {
       if (!row.sequence->finished) commit_output(row, result_.rows[i], logits.first(width));
     } catch (const Error& error) {
@@ -88,6 +90,7 @@ void Stepper::commit_output(const Step::Output& row, const SampleOutput& output,
     fail("the request's constraints together allow no token at position {}", row.position + 1);
   }
   Sequence& sequence = *row.sequence;
+  if (sequence.request.pooling) return pool(row, logits);
   const SamplingParams& sampling = sequence.request.sampling;
   const int alternatives = (row.is_pick() ? sampling.logprobs : sampling.prompt_logprobs).value_or(0);
   ScoredToken scored = to_scored_token(output, logits, alternatives, sampling.return_logits);
@@ -113,6 +116,22 @@ void Stepper::commit_output(const Step::Output& row, const SampleOutput& output,
   }
   update.prompt_scores = std::exchange(sequence.prompt_scores, {});
   report(row.sequence, std::move(update));
+}
+
+void Stepper::pool(const Step::Output& row, std::span<const float> numbers) {
+  Sequence& sequence = *row.sequence;
+  std::vector<float>& pooled = sequence.pooled;
+  const bool is_mean = sequence.request.pooling == Pooling::mean;
+  if (is_mean && !pooled.empty()) {
+    std::ranges::transform(pooled, numbers, pooled.begin(), std::plus{});
+  } else {
+    pooled.insert(pooled.end(), numbers.begin(), numbers.end());
+  }
+  if (row.position + 1 < sequence.scoring_end()) return;
+  if (is_mean) {
+    for (float& sum : pooled) sum /= static_cast<float>(sequence.prompt_size());
+  }
+  report(row.sequence, {.finish = FinishReason::stop, .pooled = std::move(pooled)});
 }
 
 void Stepper::fail_request(const SequencePtr& sequence, const Error& error) {

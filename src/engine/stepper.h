@@ -32,6 +32,7 @@ class Stepper {
  private:
   void commit(const Step& step);
   void commit_output(const Step::Output& row, const SampleOutput& output, std::span<const float> logits);
+  void pool(const Step::Output& row, std::span<const float> numbers);
   void prepare_sampling(const Step& step);
   void report(const SequencePtr& sequence, Update update);
   void fail_request(const SequencePtr& sequence, const Error& error);

@@ -28,9 +28,15 @@ Builder::Builder(Checkpoint& checkpoint, const Numerics& numerics) : checkpoint_
   program_.dtype = numerics.dtype;
 }
 
-int Builder::add_cache(int kv_heads, int head_size) {
-  program_.caches.push_back({.kv_heads = kv_heads, .head_size = head_size, .type = numerics_.cache});
+int Builder::add_cache(CacheInfo cache) {
+  cache.type = numerics_.cache;
+  program_.caches.push_back(cache);
   return static_cast<int>(program_.caches.size() - 1);
+}
+
+int Builder::add_state(const StateInfo& state) {
+  program_.states.push_back(state);
+  return static_cast<int>(program_.states.size() - 1);
 }
 
 Program Builder::finish(Value logits) {
@@ -38,6 +44,7 @@ Program Builder::finish(Value logits) {
   select_outputs_early(program_);
   merge_projections(program_);
   fuse(program_);
+  group_caches(program_);
   return std::move(program_);
 }
 

@@ -1,19 +1,23 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "program/program.h"
+#include "program/task.h"
 
 namespace quire {
 
-// The types that a program is recorded with.
+// The choices, beside the checkpoint, that a program is recorded with.
 struct Numerics {
   DType dtype = DType::f32;
   DType activations = DType::f32;
   DType cache = DType::f32;
+  Task task = Task::generate;
+  std::optional<int> max_length;  // An explicit --max-model-len, on which some kinds of RoPE depend.
 };
 
 class Builder;
@@ -57,6 +61,7 @@ class Builder {
 
   Scope operator[](const std::string& name) { return {*this, name}; }
   Checkpoint& checkpoint() { return checkpoint_; }
+  const Numerics& numerics() const { return numerics_; }
   Program& program() { return program_; }
 
   // Appends `op`, giving it a new output of `width` activations, or of `type`.
@@ -71,7 +76,9 @@ class Builder {
     return {this, out};
   }
 
-  int add_cache(int kv_heads, int head_size);
+  // Each returns its index. A cache takes the type of the numerics.
+  int add_cache(CacheInfo cache);
+  int add_state(const StateInfo& state);
 
   // The program, after the passes but not yet laid out.
   Program finish(Value logits);

@@ -19,11 +19,6 @@ struct Lifetime {
   size_t offset = 0;
 };
 
-ValueId root_of(const Program& program, ValueId id) {
-  while (program.value(id).parent != kNoValue) id = program.value(id).parent;
-  return id;
-}
-
 std::vector<Lifetime> find_lifetimes(Program& program) {
   std::vector<Lifetime> lifetimes(program.values.size());
   const auto use = [&](ValueId id) -> Lifetime& {

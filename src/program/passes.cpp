@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 namespace quire {
 namespace {
@@ -12,6 +13,11 @@ ValueInfo& value_of(Program& program, ValueId id) { return program.values[static
 ValueId add_like(Program& program, ValueId id, Rows rows) {
   const ValueInfo& model = program.value(id);
   return program.add_value({.width = model.width, .type = model.type, .rows = rows});
+}
+
+bool needs_every_token(const Op& op) {
+  return std::holds_alternative<Embed>(op) || std::holds_alternative<Attention>(op) ||
+         std::holds_alternative<DeltaRule>(op);
 }
 
 bool can_merge(const Program& program, const Linear& first, const Linear& second) {
@@ -55,6 +61,7 @@ bool fuse_gate(const Program& program, const std::vector<int>& readers, Op& prev
   auto* linear = std::get_if<Linear>(&previous);
   const auto* gate = std::get_if<Gate>(&next);
   if (linear == nullptr || gate == nullptr || linear->weights.size() != 2) return false;
+  if (gate->up == kNoValue || !fits_in_linear(gate->activation)) return false;
   const ValueInfo& left = program.value(gate->gate);
   const ValueInfo& right = program.value(gate->up);
   const bool are_halves = left.parent == linear->out && right.parent == linear->out && left.first_column == 0 &&
@@ -80,20 +87,28 @@ bool fuse_add(Op& previous, Op& next) {
 
 }  // namespace
 
+ValueId root_of(const Program& program, ValueId id) {
+  while (program.value(id).parent != kNoValue) id = program.value(id).parent;
+  return id;
+}
+
+bool is_bidirectional(const Program& program) {
+  return std::ranges::any_of(program.ops, [](const Op& op) {
+    const auto* attention = std::get_if<Attention>(&op);
+    return attention != nullptr && attention->bidirectional;
+  });
+}
+
 void select_outputs_early(Program& program) {
   auto tail = program.ops.end();
-  while (tail != program.ops.begin() && !std::holds_alternative<Attention>(*(tail - 1)) &&
-         !std::holds_alternative<Embed>(*(tail - 1))) {
-    --tail;
-  }
+  while (tail != program.ops.begin() && !needs_every_token(*(tail - 1))) --tail;
 
   std::vector<Op> selections;
   std::map<ValueId, ValueId> selected;
   for (auto op = tail; op != program.ops.end(); ++op) {
     const Operands operands = operands_of(*op);
     for (ValueId* input : operands.inputs) {
-      const ValueId parent = program.value(*input).parent;
-      if (parent != kNoValue) value_of(program, *input).rows = program.value(parent).rows;
+      value_of(program, *input).rows = program.value(root_of(program, *input)).rows;
       if (program.value(*input).rows == Rows::outputs) continue;
       const auto [entry, is_new] = selected.try_emplace(*input);
       if (is_new) {
@@ -105,6 +120,34 @@ void select_outputs_early(Program& program) {
     for (const ValueId* output : operands.outputs) value_of(program, *output).rows = Rows::outputs;
   }
   program.ops.insert(tail, selections.begin(), selections.end());
+}
+
+// Pages have one size, that of the largest group. So each retention's caches are dealt into groups no larger than all
+// the caches of the retention that has least.
+void group_caches(Program& program) {
+  const auto size_of_cache = [](const CacheInfo& cache) {
+    return int64_t{cache.kv_heads} * (cache.head_size + (cache.latent_size > 0 ? 0 : cache.head_size));
+  };
+  std::map<std::pair<int, int>, int64_t> totals;
+  for (const CacheInfo& cache : program.caches)
+    totals[{cache.retention.window, cache.retention.chunk}] += size_of_cache(cache);
+  if (totals.empty()) return;
+  const int64_t limit = std::ranges::min(std::views::values(totals));
+
+  program.cache_groups.clear();
+  for (const auto& [window, chunk] : std::views::keys(totals)) {
+    const Retention retention{window, chunk};
+    int64_t used = limit;
+    for (CacheInfo& cache : program.caches) {
+      if (cache.retention != retention) continue;
+      if (used + size_of_cache(cache) > limit) {
+        program.cache_groups.push_back(retention);
+        used = 0;
+      }
+      used += size_of_cache(cache);
+      cache.group = static_cast<int>(program.cache_groups.size()) - 1;
+    }
+  }
 }
 
 void merge_projections(Program& program) {

@@ -17,4 +17,12 @@ void fuse(Program& program);
 // that no op writes is live from the start and one that no op reads to the end, so a test can run a lone op.
 void lay_out(Program& program, int max_tokens, int max_outputs);
 
+// Deals the caches into groups, each of one retention, that fill a page about equally.
+void group_caches(Program& program);
+
+bool is_bidirectional(const Program& program);
+
+// The value that owns the space of which `id` is a view, or `id` itself.
+ValueId root_of(const Program& program, ValueId id);
+
 }  // namespace quire

@@ -12,9 +12,10 @@ constexpr int kBlockRows = 192;
 // Room for the partial results of blocks whose segments run in parallel.
 constexpr size_t kSharedFloats = size_t{4} << 20;
 
-int segments_of(const QueryBlock& block) { return ceil_div(block.first_position + block.tokens, kSegment); }
+int first_segment(const QueryBlock& block) { return block.first_key / kSegment; }
+int end_segment(const QueryBlock& block) { return ceil_div(block.end_key, kSegment); }
 
-int64_t cost_of(const QueryBlock& block) { return int64_t{block.tokens} * (block.first_position + block.tokens); }
+int64_t cost_of(const QueryBlock& block) { return int64_t{block.tokens} * (block.end_key - block.first_key); }
 
 // A whole block, or one of its segments.
 struct Item {
@@ -30,11 +31,11 @@ class AttentionKernel final : public Kernel {
         layout_(cache_layout(setup.program, op.cache)),
         query_(setup.program.value(op.query)),
         out_(setup.program.value(op.out)),
-        scale_(op.scale),
+        op_(op),
         group_(op.heads / layout_.kv_heads),
         block_tokens_(std::max(1, kBlockRows / group_)),
         thread_floats_(2 * partial_floats(block_tokens_) +
-                       static_cast<size_t>(kMaxTileRows + 2 * layout_.padded_size) * kSegment) {
+                       static_cast<size_t>(kMaxTileRows + layout_.head_size + layout_.padded_size) * kSegment) {
     const size_t floats = static_cast<size_t>(setup.threads) * thread_floats_ + kSharedFloats;
     setup.scratch_bytes = std::max(setup.scratch_bytes, sizeof(float) * floats);
   }
@@ -48,22 +49,26 @@ class AttentionKernel final : public Kernel {
       float* partial = total + partial_floats(block_tokens_);
       float* workspace = partial + partial_floats(block_tokens_);
       if (item.partial != nullptr) return inner_.attend(*item.block, item.segment, workspace, item.partial);
-      inner_.attend(*item.block, 0, workspace, total);
-      for (int segment = 1; segment < segments_of(*item.block); ++segment) {
+      inner_.start(*item.block, total);
+      for (int segment = first_segment(*item.block); segment < end_segment(*item.block); ++segment) {
         inner_.attend(*item.block, segment, workspace, partial);
         inner_.merge(*item.block, segment, partial, total);
       }
       inner_.finish(*item.block, total);
     });
 
-    std::erase_if(items, [](const Item& item) { return item.partial == nullptr || item.segment > 0; });
-    step.pool.for_each(static_cast<int>(items.size()), [&](int index, int /*thread*/) {
+    std::erase_if(
+        items, [](const Item& item) { return item.partial == nullptr || item.segment > first_segment(*item.block); });
+    step.pool.for_each(static_cast<int>(items.size()), [&](int index, int thread) {
       const Item& item = items[static_cast<size_t>(index)];
-      for (int segment = 1; segment < segments_of(*item.block); ++segment) {
-        const float* partial = item.partial + static_cast<size_t>(segment) * partial_floats(item.block->tokens);
-        inner_.merge(*item.block, segment, partial, item.partial);
+      float* total = scratch_of(step, thread);
+      const float* partial = item.partial;
+      inner_.start(*item.block, total);
+      for (int segment = item.segment; segment < end_segment(*item.block); ++segment) {
+        inner_.merge(*item.block, segment, partial, total);
+        partial += partial_floats(item.block->tokens);
       }
-      inner_.finish(*item.block, item.partial);
+      inner_.finish(*item.block, total);
     });
   }
 
@@ -83,19 +88,26 @@ class AttentionKernel final : public Kernel {
     std::vector<QueryBlock> blocks;
     for (const BatchSequence& sequence : step.batch.sequences) {
       for (int first = 0; first < sequence.token_count; first += block_tokens_) {
+        const int position = sequence.first_position + first;
+        const int tokens = std::min(block_tokens_, sequence.token_count - first);
         for (int head = 0; head < layout_.kv_heads; ++head) {
-          const int column = head * group_ * layout_.head_size;
+          const ptrdiff_t first_head = ptrdiff_t{head} * group_;
           blocks.push_back({
               .layout = &layout_,
               .head = step.cache.data() + layout_.first_head_offset + static_cast<size_t>(head) * layout_.head_bytes,
-              .pages = step.batch.pages.data() + sequence.first_page,
-              .scale = scale_,
+              .pages = step.batch.pages.data() + sequence.page_table(layout_.group),
+              .scale = op_.scale,
+              .soft_cap = op_.soft_cap,
+              .sinks = op_.sinks.empty() ? nullptr : op_.sinks.data() + first_head,
               .group = group_,
-              .first_position = sequence.first_position + first,
-              .tokens = std::min(block_tokens_, sequence.token_count - first),
-              .query = query.row(sequence.first_token + first) + column,
+              .first_position = position,
+              .tokens = tokens,
+              .first_key = layout_.retention.first_visible(position),
+              .end_key = op_.bidirectional ? sequence.token_count : position + tokens,
+              .bidirectional = op_.bidirectional,
+              .query = query.row(sequence.first_token + first) + first_head * layout_.head_size,
               .query_stride = query.stride,
-              .out = out.row(sequence.first_token + first) + column,
+              .out = out.row(sequence.first_token + first) + first_head * layout_.value_size,
               .out_stride = out.stride,
           });
         }
@@ -115,11 +127,11 @@ class AttentionKernel final : public Kernel {
     float* shared = scratch_of(step, threads);
     size_t used = 0;
     for (const QueryBlock& block : blocks) {
-      const int segments = segments_of(block);
+      const int segments = end_segment(block) - first_segment(block);
       const size_t floats = partial_floats(block.tokens);
       const bool too_large = threads > 1 && segments > 1 && cost_of(block) * 4 * threads > total_cost;
       if (too_large && used + static_cast<size_t>(segments) * floats <= kSharedFloats) {
-        for (int segment = 0; segment < segments; ++segment, used += floats) {
+        for (int segment = first_segment(block); segment < end_segment(block); ++segment, used += floats) {
           items.push_back({&block, segment, shared + used});
         }
       } else {
@@ -133,7 +145,7 @@ class AttentionKernel final : public Kernel {
   CacheLayout layout_;
   ValueInfo query_;
   ValueInfo out_;
-  float scale_;
+  Attention op_;
   int group_;
   int block_tokens_;
   size_t thread_floats_;

@@ -46,9 +46,11 @@ class CpuCompiler final : public Compiler {
     const int vocabulary = program.logits == kNoValue ? 0 : program.value(program.logits).width;
     const size_t sampling =
         Sampler::kBytesPerToken * static_cast<size_t>(vocabulary) * static_cast<size_t>(setup.threads);
+    const PagePlan pages = page_plan(program);
     return {.weight_bytes = setup.weight_bytes,
             .working_bytes = program.arena_bytes + setup.scratch_bytes + sampling,
-            .page_bytes = page_bytes(program),
+            .page_bytes = pages.page_bytes,
+            .state_pages = pages.state_pages,
             .kernels = std::move(selection.choices)};
   }
 

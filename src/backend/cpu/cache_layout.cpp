@@ -16,19 +16,20 @@ CacheLayout head_layout(const CacheInfo& cache) {
   CacheLayout layout{.type = cache.type,
                      .kv_heads = cache.kv_heads,
                      .head_size = cache.head_size,
-                     .padded_size = round_up(cache.head_size, kTile)};
+                     .value_size = cache.value_size(),
+                     .padded_size = round_up(cache.value_size(), kTile),
+                     .is_latent = cache.latent_size > 0,
+                     .group = cache.group,
+                     .retention = cache.retention};
   const size_t row_bytes = kTile * size_of(cache.type);
   layout.values_offset = round_up(static_cast<size_t>(layout.head_size) * row_bytes, kCacheLine);
-  layout.scales_offset = layout.values_offset + static_cast<size_t>(layout.padded_size) * row_bytes;
+  layout.scales_offset =
+      layout.values_offset + (layout.is_latent ? 0 : static_cast<size_t>(layout.padded_size) * row_bytes);
   layout.head_bytes = layout.scales_offset + (size_of(cache.type) == 1 ? sizeof(float) * 2 * kTile : 0);
   return layout;
 }
 
-size_t bytes_of(std::span<const CacheInfo> caches) {
-  size_t bytes = 0;
-  for (const CacheInfo& cache : caches) bytes += static_cast<size_t>(cache.kv_heads) * head_layout(cache).head_bytes;
-  return bytes;
-}
+size_t bytes_of(const CacheInfo& cache) { return static_cast<size_t>(cache.kv_heads) * head_layout(cache).head_bytes; }
 
 // Stretches `numbers` so that the greatest magnitude is `limit`, and returns the scale that undoes it. The scale of an
 // entry that holds NaN or an infinity is not finite either.
@@ -75,16 +76,18 @@ void store_entry(DType type, float* numbers, int count, std::byte* to, std::byte
 CacheLayout cache_layout(const Program& program, int cache) {
   const auto index = static_cast<size_t>(cache);
   CacheLayout layout = head_layout(program.caches[index]);
-  layout.first_head_offset = bytes_of(std::span(program.caches).first(index));
-  layout.page_bytes = page_bytes(program);
+  const PagePlan plan = page_plan(program);
+  layout.first_head_offset = plan.cache_offsets[index];
+  layout.page_bytes = plan.page_bytes;
   return layout;
 }
 
-size_t page_bytes(const Program& program) { return bytes_of(program.caches); }
+PagePlan page_plan(const Program& program) { return plan_pages(program, bytes_of); }
 
 void store_key(const CacheLayout& layout, float* numbers, std::byte* head, int slot) {
   std::byte* scale = head + layout.scales_offset + sizeof(float) * static_cast<size_t>(slot);
   store_entry(layout.type, numbers, layout.head_size, head, scale, [slot](int i) { return i * kTile + slot; });
+  if (layout.is_latent && size_of(layout.type) == 1) std::memcpy(scale + sizeof(float) * kTile, scale, sizeof(float));
 }
 
 void store_value(const CacheLayout& layout, float* numbers, std::byte* head, int slot) {

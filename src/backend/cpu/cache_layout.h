@@ -2,17 +2,17 @@
 
 #include <cstddef>
 
-#include "program/program.h"
+#include "backend/page_plan.h"
 
 namespace quire::cpu {
 
 // Tokens in a page, and columns in a tile. A tile's row is one or more whole vectors on every tier.
 inline constexpr int kTile = 16;
 
-// Where one of a program's caches lies in each page. A page holds every cache in turn, and a cache every KV head:
+// Where one of a program's caches lies in each page. A cache holds every KV head in turn:
 //
 //   keys     [head_size][token]
-//   values   [padded_size / kTile][token][kTile]
+//   values   [padded_size / kTile][token][kTile], except in a latent cache
 //   scales   float [keys, values][token], for one-byte types: an entry is its scale times its codes
 //
 // Both products of attention therefore read tiles whose columns are outputs.
@@ -20,7 +20,11 @@ struct CacheLayout {
   DType type = DType::f32;
   int kv_heads = 0;
   int head_size = 0;
-  int padded_size = 0;
+  int value_size = 0;
+  int padded_size = 0;  // Of a value.
+  bool is_latent = false;
+  int group = 0;
+  Retention retention;
 
   size_t values_offset = 0;  // From the head's start.
   size_t scales_offset = 0;
@@ -31,7 +35,7 @@ struct CacheLayout {
 
 CacheLayout cache_layout(const Program& program, int cache);
 
-size_t page_bytes(const Program& program);
+PagePlan page_plan(const Program& program);
 
 // Write one token's entry at `slot` of the head that starts at `head`. They overwrite their padded_size `numbers`.
 void store_key(const CacheLayout& layout, float* numbers, std::byte* head, int slot);

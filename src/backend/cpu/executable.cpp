@@ -13,7 +13,7 @@ CpuExecutable::CpuExecutable(CpuDevice& device, const Setup& setup, std::vector<
       arena_(setup.program.arena_bytes),
       scratch_(setup.scratch_bytes),
       cache_(bytes_of(cache)),
-      page_bytes_(page_bytes(setup.program)),
+      page_bytes_(page_plan(setup.program).page_bytes),
       logits_(setup.program.logits == kNoValue ? ValueInfo{} : setup.program.value(setup.program.logits)),
       samplers_(static_cast<size_t>(setup.threads), Sampler(row_kernels(setup.tier))) {}
 
@@ -46,16 +46,15 @@ void CpuExecutable::run_forward(Batch& batch, ThreadPool& pool) {
     if (token < 0) token = picked_.at(static_cast<size_t>(~token));
   }
   positions_.clear();
-  token_pages_.clear();
+  sequences_.clear();
   for (const BatchSequence& sequence : batch.sequences) {
     for (int position = sequence.first_position; position < sequence.first_position + sequence.token_count;
          ++position) {
       positions_.push_back(position);
-      const int page = sequence.first_page + position / kTile;
-      if (page_bytes_ > 0) token_pages_.push_back(batch.pages.at(static_cast<size_t>(page)));
+      sequences_.push_back(&sequence);
     }
   }
-  const Step step{batch, positions_, bytes_of(arena_).data(), cache_, scratch_.data(), pool, token_pages_};
+  const Step step{batch, positions_, bytes_of(arena_).data(), cache_, scratch_.data(), pool, sequences_};
   for (const auto& kernel : kernels_) kernel->run(step);
 }
 

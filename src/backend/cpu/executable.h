@@ -38,7 +38,7 @@ class CpuExecutable final : public Executable {
   ValueInfo logits_;
   std::vector<Sampler> samplers_;
   std::vector<int32_t> positions_;
-  std::vector<int32_t> token_pages_;
+  std::vector<const BatchSequence*> sequences_;
   std::vector<TokenId> picked_;
   SampleResult result_;
 };

@@ -30,7 +30,12 @@ struct Step {
   std::span<std::byte> cache;
   std::byte* scratch;  // Aligned to a page. Every kernel uses the same, so nothing in it outlives a run().
   ThreadPool& pool;
-  std::span<const int32_t> token_pages = {};  // The cache's page for each token.
+  std::span<const BatchSequence* const> sequences = {};  // Of each token.
+
+  int32_t index_of(size_t token, EmbedIndex index) const {
+    if (index == EmbedIndex::segment) return positions[token] >= sequences[token]->second_segment ? 1 : 0;
+    return index == EmbedIndex::position ? positions[token] : batch.tokens[token];
+  }
 
   Matrix matrix(const ValueInfo& value) const {
     const size_t rows = value.rows == Rows::tokens ? batch.tokens.size() : batch.outputs.size();

@@ -5,15 +5,13 @@
 namespace quire::cpu {
 namespace {
 
-template <Tier kTier>
-bool has_tier(const Op& /*op*/, const Program& /*program*/, const Tier& tier) {
+template <Tier kTier, typename TypedOp>
+bool accepts([[maybe_unused]] const Op& op, [[maybe_unused]] const Program& program, const Tier& tier) {
+  if constexpr (requires { &TypedOp::cache; }) {
+    const DType type = program.caches[static_cast<size_t>(std::get<TypedOp>(op).cache)].type;
+    if (type == DType::f8_e5m2 || type == DType::f8_e8m0) return false;
+  }
   return includes(tier, kTier);
-}
-
-template <Tier kTier, typename CacheOp>
-bool has_cache_type(const Op& op, const Program& program, const Tier& tier) {
-  const DType type = program.caches[static_cast<size_t>(std::get<CacheOp>(op).cache)].type;
-  return includes(tier, kTier) && type != DType::f8_e5m2 && type != DType::f8_e8m0;
 }
 
 template <auto kMake, const auto& kInner>
@@ -21,23 +19,39 @@ std::unique_ptr<Kernel> make_with(const Op& op, Setup& setup) {
   return kMake(op, setup, kInner);
 }
 
+template <Tier kTier, typename TypedOp, auto kMake, const auto& kInner>
+constexpr Entry vector_row(std::string_view name, std::string_view note) {
+  return {name, TypedOp::kName, static_cast<int>(kTier), accepts<kTier, TypedOp>, make_with<kMake, kInner>, note};
+}
+
+template <typename TypedOp>
+constexpr Entry portable_row(std::string_view name, MakeKernel make, std::string_view note) {
+  return {name, TypedOp::kName, 0, accepts<Tier::portable, TypedOp>, make, note};
+}
+
 // clang-format off
-#define QUIRE_VECTOR_ROWS(tier)                                                                                  \
-  {"norm." #tier, Norm::kName, static_cast<int>(Tier::tier), has_tier<Tier::tier>,                               \
-   make_with<make_norm, tier::kRowKernels>, "fp32, summed in 16 lanes"},                                         \
-  {"gate." #tier, Gate::kName, static_cast<int>(Tier::tier), has_tier<Tier::tier>,                               \
-   make_with<make_gate, tier::kRowKernels>, "fp32"},                                                             \
-  {"prepare_attention." #tier, PrepareAttention::kName, static_cast<int>(Tier::tier),                            \
-   has_cache_type<Tier::tier, PrepareAttention>, make_with<make_prepare_attention, tier::kRowKernels>,           \
-   "fp32, rounded into the cache"},                                                                              \
-  {"attention." #tier, Attention::kName, static_cast<int>(Tier::tier), has_cache_type<Tier::tier, Attention>,    \
-   make_with<make_attention, tier::kAttentionKernels>, "fp32, in segments of 256 keys"}
+#define QUIRE_VECTOR_ROWS(tier)                                                                                       \
+  vector_row<Tier::tier, Norm, make_norm, tier::kRowKernels>("norm." #tier, "fp32, summed in 16 lanes"),              \
+  vector_row<Tier::tier, Scale, make_scale, tier::kRowKernels>("scale." #tier, "fp32"),                               \
+  vector_row<Tier::tier, Gate, make_gate, tier::kRowKernels>("gate." #tier, "fp32"),                                  \
+  vector_row<Tier::tier, Experts, make_experts, tier::kRowKernels>("experts." #tier, "one expert at a time"),         \
+  vector_row<Tier::tier, PrepareAttention, make_prepare_attention, tier::kRowKernels>(                                \
+      "prepare_attention." #tier, "fp32, rounded into the cache"),                                                    \
+  vector_row<Tier::tier, Attention, make_attention, tier::kAttentionKernels>(                                         \
+      "attention." #tier, "fp32, in segments of 256 keys"),                                                           \
+  vector_row<Tier::tier, ShortConvolution, make_short_convolution, tier::kRecurrentKernels>(                          \
+      "short_convolution." #tier, "fp32"),                                                                            \
+  vector_row<Tier::tier, DeltaRule, make_delta_rule, tier::kRecurrentKernels>(                                        \
+      "delta_rule." #tier, "fp32, a token at a time")
 // clang-format on
 
 constexpr Entry kRows[] = {
-    {"add.portable", Add::kName, 0, has_tier<Tier::portable>, make_add, "fp32"},
-    {"rotations.portable", Rotations::kName, 0, has_tier<Tier::portable>, make_rotations, "angles reduced in fp64"},
-    {"select_outputs.portable", SelectOutputs::kName, 0, has_tier<Tier::portable>, make_select_outputs, "a copy"},
+    portable_row<Add>("add.portable", make_add, "fp32"),
+    portable_row<Shuffle>("shuffle.portable", make_shuffle, "a copy"),
+    portable_row<HeadLinear>("head_linear.portable", make_head_linear, "one head at a time"),
+    portable_row<Route>("route.portable", make_route, "fp32"),
+    portable_row<Rotations>("rotations.portable", make_rotations, "angles reduced in fp64"),
+    portable_row<SelectOutputs>("select_outputs.portable", make_select_outputs, "a copy"),
     QUIRE_VECTOR_ROWS(portable),
 #if defined(__x86_64__)
     QUIRE_VECTOR_ROWS(avx2),

@@ -19,7 +19,10 @@ struct NormRow {
 
 struct RowKernels {
   void (*normalise)(const NormRow& norm, const float* in, float* out);
-  void (*gate)(Activation activation, const float* gate, const float* up, int width, float* out);
+  void (*gate)(Activation activation, const float* gate, const float* up, int width, float* out);  // `up` may be null.
+  void (*limited_gate)(float limit, const float* gate, const float* up, int width, float* out);  // See Experts::limit.
+  void (*scale)(const float* in, float factor, float cap, int width, float* out);
+  void (*add_scaled)(const float* in, float factor, int width, float* sum);
   // The greatest of `count` logits, or -infinity if there are none.
   float (*greatest)(const float* logits, int count);
   bool (*all_finite)(const float* logits, int count);
@@ -40,9 +43,14 @@ struct QueryBlock {
   const std::byte* head = nullptr;  // The KV head in page 0 of the cache.
   const int32_t* pages = nullptr;   // The sequence's.
   float scale = 1;
+  float soft_cap = 0;
+  const float* sinks = nullptr;  // The group's, if there are any.
   int group = 0;
   int first_position = 0;
   int tokens = 0;
+  int first_key = 0;           // The first token's first,
+  int end_key = 0;             // and the end of the last token's.
+  bool bidirectional = false;  // Every token's keys end there.
   const float* query = nullptr;
   size_t query_stride = 0;
   float* out = nullptr;
@@ -50,18 +58,42 @@ struct QueryBlock {
 };
 
 // A partial result has, for each row, padded_size weighted sums of values and then a tile's row that starts with the
-// greatest score and the sum of the weights. Rows whose position is before the segment are left alone.
+// greatest score and the sum of the weights. Rows that see nothing of a segment are left alone.
 struct AttentionKernels {
-  // `workspace` holds (kMaxTileRows + 2 * padded_size) * kSegment floats.
+  void (*start)(const QueryBlock& block, float* total);
+  // `workspace` holds (kMaxTileRows + head_size + padded_size) * kSegment floats.
   void (*attend)(const QueryBlock& block, int segment, float* workspace, float* partial);
   void (*merge)(const QueryBlock& block, int segment, const float* partial, float* total);
   void (*finish)(const QueryBlock& block, const float* total);
+};
+
+// One token's turn at one head of the delta rule.
+struct DeltaTurn {
+  int key_size = 0;
+  int value_size = 0;
+  const float* query = nullptr;  // Normalised, as is the key.
+  const float* key = nullptr;
+  const float* value = nullptr;
+  const float* decays = nullptr;  // A factor for each row of the state.
+  float beta = 0;
+  float* state = nullptr;  // [key_size][value_size]
+  float* out = nullptr;
+};
+
+struct RecurrentKernels {
+  const RowKernels& rows;
+  // inputs[j] is the row that tap j multiplies, and `weights` is [tap][ShortConvolution::kChannels].
+  void (*convolve)(const float* const* inputs, const float* weights, int taps, int width, float* out);
+  // out = exp(-rate * softplus(in + bias))
+  void (*decays)(const float* in, const float* bias, float rate, int count, float* out);
+  void (*delta)(const DeltaTurn& turn);
 };
 
 #define QUIRE_DECLARE_VECTOR_KERNELS(tier)         \
   namespace tier {                                 \
   extern const RowKernels kRowKernels;             \
   extern const AttentionKernels kAttentionKernels; \
+  extern const RecurrentKernels kRecurrentKernels; \
   }
 QUIRE_DECLARE_VECTOR_KERNELS(portable)
 QUIRE_DECLARE_VECTOR_KERNELS(avx2)

@@ -1,3 +1,4 @@
+#include "backend/cpu/vector/activations.h"
 #include "backend/cpu/vector/tile.h"
 #include "backend/cpu/vector/widen.h"
 #include "backend/cpu/vector_kernels.h"
@@ -19,11 +20,13 @@ template <DType kType>
 constexpr ptrdiff_t kRowBytes = kTile * size_of(kType);
 
 constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int most(int a, int b) { return a > b ? a : b; }
 
 // One KV head's tiles in a segment.
 struct Segment {
   int head_size = 0;
   int padded_size = 0;
+  int first_page = 0;  // No row sees those before.
   int pages = 0;
   const std::byte* keys[kSegmentPages + 1];
   const std::byte* values[kSegmentPages];
@@ -35,8 +38,9 @@ struct Segment {
 
 struct Rows {
   const float* queries[kTileRows];
-  int counts[kTileRows];  // How many of the segment's keys each sees. They ascend.
-  float* scores;          // [rows][kSegment]; then the weights.
+  int firsts[kTileRows];  // Each sees the segment's keys from its first to its end. Both ascend.
+  int ends[kTileRows];
+  float* scores;  // [rows][kSegment]; then the weights.
   float* partial;
 };
 
@@ -46,14 +50,15 @@ template <DType kType, int kRows>
 struct Accumulators {
   Floats sums[kRows][kTileVectors] = {};
 
-  // Adds factor(r) times a tile's row to each row r from `first_row`.
+  // Adds factor(r) times a tile's row to each row r from `first_row` to `end_row`.
   template <typename Factor>
-  [[gnu::always_inline]] void add(const std::byte* tile_row, const Factor& factor, int first_row = 0) {
+  [[gnu::always_inline]] void add(const std::byte* tile_row, const Factor& factor, int first_row = 0,
+                                  int end_row = kRows) {
     Floats columns[kTileVectors];
     for (int v = 0; v < kTileVectors; ++v) columns[v] = widen<kType>(tile_row + v * kRowBytes<kType> / kTileVectors);
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
-      if (r < first_row) continue;
+      if (r < first_row || r >= end_row) continue;
       const Floats broadcast = splat(factor(r));
       for (int v = 0; v < kTileVectors; ++v) sums[r][v] = fma(broadcast, columns[v], sums[r][v]);
     }
@@ -69,7 +74,7 @@ struct Accumulators {
 
 template <DType kType, int kRows, bool kPrefetch>
 [[gnu::noinline]] void score(const Segment& segment, const Rows& rows) {
-  for (ptrdiff_t page = 0; page * kTile < rows.counts[kRows - 1]; ++page) {
+  for (ptrdiff_t page = rows.firsts[0] / kTile; page * kTile < rows.ends[kRows - 1]; ++page) {
     Accumulators<kType, kRows> scores;
 #pragma GCC unroll 2
     for (ptrdiff_t i = 0; i < segment.head_size; ++i) {
@@ -84,22 +89,26 @@ template <DType kType, int kRows, bool kPrefetch>
 }
 
 // Turns a row's scores into weights, and writes the greatest score and the weights' sum to `summary`.
-void weigh(const Segment& segment, float scale, int count, float* scores, float* summary) {
+void weigh(const QueryBlock& block, const Segment& segment, int first, int end, float* scores, float* summary) {
   const bool scaled = segment.scales[0] != nullptr;
   const auto scales_at = [&](int i, int offset) {
     return load(segment.scales[i / kTile] + offset + i % kTile) * segment.scale_factor;
   };
   Floats greatest = splat(-kInfinity);
-  for (int i = 0; i < (count + kTile - 1) / kTile * kTile; i += kLanes) {
-    Floats score = load(scores + i) * scale;
+  const int start = first / kTile * kTile;
+  for (int i = start; i < (end + kTile - 1) / kTile * kTile; i += kLanes) {
+    Floats score = load(scores + i) * block.scale;
     if (scaled) score *= scales_at(i, 0);
-    if (i + kLanes > count) score = first_lanes(count - i, score, -kInfinity);
+    score = soft_cap(score, block.soft_cap);
+    if (i < first) score = later_lanes(first - i, score, -kInfinity);
+    if (i + kLanes > end) score = first_lanes(end - i, score, -kInfinity);
     store(scores + i, score);
     greatest = max(score, greatest);
   }
   const float best = greatest_lane(greatest);
   summary[0] = best;
-  summary[1] = sum_in_lanes(count, [&](int i, Floats sum) {
+  summary[1] = sum_in_lanes(end - start, [&](int offset, Floats sum) {
+    const int i = start + offset;
     const Floats weight = exp(load(scores + i) - best);
     store(scores + i, scaled ? weight * scales_at(i, kTile) : weight);
     return sum + weight;
@@ -109,10 +118,22 @@ void weigh(const Segment& segment, float scale, int count, float* scores, float*
 // No row touches a value that it does not see, since an unwritten one may be NaN.
 template <DType kType, int kRows, bool kPrefetch>
 [[gnu::noinline]] void gather(const Segment& segment, const Rows& rows) {
-  const int whole_pages = rows.counts[0] / kTile;
+  // Every row sees the whole of these pages.
+  const int first_whole = (rows.firsts[kRows - 1] + kTile - 1) / kTile;
+  const int end_whole = most(first_whole, rows.ends[0] / kTile);
+  const int end = rows.ends[kRows - 1];
   for (ptrdiff_t column = 0; column < segment.padded_size; column += kTile) {
     Accumulators<kType, kRows> out;
-    for (ptrdiff_t page = 0; page < whole_pages; ++page) {
+    const auto add_ragged = [&](int first_key, int end_key) __attribute__((always_inline)) {
+      for (int key = first_key, first_row = 0, end_row = 0; key < end_key; ++key) {
+        while (rows.ends[first_row] <= key) ++first_row;
+        while (end_row < kRows && rows.firsts[end_row] <= key) ++end_row;
+        const auto weight = [&](ptrdiff_t r) { return rows.scores[r * kSegment + key]; };
+        out.add(segment.values[key / kTile] + (column + key % kTile) * kRowBytes<kType>, weight, first_row, end_row);
+      }
+    };
+    add_ragged(rows.firsts[0], least(first_whole * kTile, end));
+    for (ptrdiff_t page = first_whole; page < end_whole; ++page) {
       const float* weights = rows.scores + page * kTile;
 #pragma GCC unroll 2
       for (ptrdiff_t slot = 0; slot < kTile; ++slot) {
@@ -121,36 +142,41 @@ template <DType kType, int kRows, bool kPrefetch>
         out.add(segment.values[page] + offset, [&](ptrdiff_t r) { return weights[r * kSegment + slot]; });
       }
     }
-    for (int key = whole_pages * kTile, first_row = 0; key < rows.counts[kRows - 1]; ++key) {
-      while (rows.counts[first_row] <= key) ++first_row;
-      const auto weight = [&](ptrdiff_t r) { return rows.scores[r * kSegment + key]; };
-      out.add(segment.values[key / kTile] + (column + key % kTile) * kRowBytes<kType>, weight, first_row);
-    }
+    add_ragged(end_whole * kTile, end);
     out.store_rows(rows.partial + column, partial_stride(segment.padded_size));
   }
 }
 
 template <DType kType, bool kPrefetch, int kRows = kTileRows>
-void attend_rows(const Segment& segment, float scale, const Rows& rows, int count) {
+void attend_rows(const QueryBlock& block, const Segment& segment, const Rows& rows, int count) {
   if constexpr (kRows > 1) {
-    if (count < kRows) return attend_rows<kType, kPrefetch, kRows - 1>(segment, scale, rows, count);
+    if (count < kRows) return attend_rows<kType, kPrefetch, kRows - 1>(block, segment, rows, count);
   }
   score<kType, kRows, kPrefetch>(segment, rows);
   for (ptrdiff_t r = 0; r < kRows; ++r) {
     float* summary = rows.partial + r * partial_stride(segment.padded_size) + segment.padded_size;
-    weigh(segment, scale, rows.counts[r], rows.scores + r * kSegment, summary);
+    weigh(block, segment, rows.firsts[r], rows.ends[r], rows.scores + r * kSegment, summary);
   }
   gather<kType, kRows, kPrefetch>(segment, rows);
 }
 
+int first_key_of(const QueryBlock& block, int token) {
+  return block.layout->retention.first_visible(block.first_position + token);
+}
+
 int first_row_in(const QueryBlock& block, int segment) {
-  const int earlier_tokens = segment * kSegment - block.first_position;
-  return earlier_tokens > 0 ? earlier_tokens * block.group : 0;
+  return block.bidirectional ? 0 : most(0, segment * kSegment - block.first_position) * block.group;
+}
+
+int end_row_in(const QueryBlock& block, int segment) {
+  int tokens = block.tokens;
+  while (first_key_of(block, tokens - 1) >= (segment + 1) * kSegment) --tokens;
+  return tokens * block.group;
 }
 
 template <DType kType, bool kPrefetch>
 void attend_block(const QueryBlock& block, int index, const Segment& segment, float* scores, float* partial) {
-  const int end = block.tokens * block.group;
+  const int end = end_row_in(block, index);
   for (int first = first_row_in(block, index); first < end;) {
     // Eight rows make two tiles of four, since a thin tile cannot hide the latency of its FMAs.
     const int count = end - first <= kTileRows ? end - first : least(kTileRows, (end - first + 1) / 2);
@@ -159,28 +185,32 @@ void attend_block(const QueryBlock& block, int index, const Segment& segment, fl
       const int token = (first + r) / block.group;
       const ptrdiff_t head = (first + r) % block.group;
       rows.queries[r] = block.query + static_cast<size_t>(token) * block.query_stride + head * segment.head_size;
-      rows.counts[r] = least(kSegment, block.first_position + token + 1 - index * kSegment);
+      const int end_key = block.bidirectional ? block.end_key : block.first_position + token + 1;
+      rows.firsts[r] = most(0, first_key_of(block, token) - index * kSegment);
+      rows.ends[r] = least(kSegment, end_key - index * kSegment);
     }
-    attend_rows<kType, kPrefetch>(segment, block.scale, rows, count);
+    attend_rows<kType, kPrefetch>(block, segment, rows, count);
     first += count;
   }
 }
 
 Segment find_segment(const QueryBlock& block, int index) {
   const CacheLayout& layout = *block.layout;
-  const int last_page = (block.first_position + block.tokens - 1) / kTile;
+  const int last_page = (block.end_key - 1) / kTile;
   const int first_page = index * kSegmentPages;
   const auto head_in = [&](int page) {
-    return block.head + static_cast<size_t>(block.pages[least(first_page + page, last_page)]) * layout.page_bytes;
+    const int seen = least(most(first_page + page, block.first_key / kTile), last_page);
+    return block.head + static_cast<size_t>(block.pages[seen]) * layout.page_bytes;
   };
   Segment segment{.head_size = layout.head_size,
                   .padded_size = layout.padded_size,
+                  .first_page = most(0, block.first_key / kTile - first_page),
                   .pages = least(kSegmentPages, last_page + 1 - first_page),
                   .scale_factor = layout.type == DType::f8_e4m3 ? kE4m3Shortfall : 1.0F};
   for (int page = 0; page < segment.pages; ++page) {
     const std::byte* head = head_in(page);
     segment.keys[page] = head;
-    segment.values[page] = head + layout.values_offset;
+    segment.values[page] = layout.is_latent ? head : head + layout.values_offset;
     segment.next_keys[page] = head_in(page + kSegmentPages);
     if (layout.head_bytes > layout.scales_offset) {
       segment.scales[page] = reinterpret_cast<const float*>(head + layout.scales_offset);
@@ -204,17 +234,31 @@ float* widen_tile(const std::byte*& tile, int rows, const std::byte* upcoming, f
   return to + ptrdiff_t{rows} * kTile;
 }
 
+// Makes a latent cache's tile of values from its widened keys, and returns the end of it.
+float* transpose_latent(const CacheLayout& layout, const std::byte* keys, const std::byte*& values, float* to) {
+  const float* from = reinterpret_cast<const float*>(keys) + ptrdiff_t{layout.head_size - layout.value_size} * kTile;
+  for (int column = 0; column < layout.padded_size; ++column) {
+    float* lane = to + (column / kTile * kTile * kTile + column % kTile);
+    for (int slot = 0; slot < kTile; ++slot)
+      lane[slot * ptrdiff_t{kTile}] = column < layout.value_size ? from[column * kTile + slot] : 0;
+  }
+  values = reinterpret_cast<const std::byte*>(to);
+  return to + ptrdiff_t{layout.padded_size} * kTile;
+}
+
 template <DType kType>
 void attend_as(const QueryBlock& block, int index, float* workspace, float* partial) {
   Segment segment = find_segment(block, index);
-  if (block.tokens * block.group <= kWidenOnceRows) {
+  if (block.tokens * block.group <= kWidenOnceRows && !block.layout->is_latent) {
     return attend_block<kType, true>(block, index, segment, workspace, partial);
   }
   // An fp32 cache is copied too: pages lie a large power of two apart, and so evict each other.
   float* copy = workspace + ptrdiff_t{kMaxTileRows} * kSegment;
-  for (int page = 0; page < segment.pages; ++page) {
+  for (int page = segment.first_page; page < segment.pages; ++page) {
     copy = widen_tile<kType>(segment.keys[page], segment.head_size, segment.values[page], copy);
-    copy = widen_tile<kType>(segment.values[page], segment.padded_size, segment.keys[page + 1], copy);
+    copy = block.layout->is_latent
+               ? transpose_latent(*block.layout, segment.keys[page], segment.values[page], copy)
+               : widen_tile<kType>(segment.values[page], segment.padded_size, segment.keys[page + 1], copy);
   }
   attend_block<DType::f32, false>(block, index, segment, workspace, partial);
 }
@@ -234,9 +278,19 @@ void attend(const QueryBlock& block, int segment, float* workspace, float* parti
   }
 }
 
+// A sink is one more score, whose weight is 1 while it is the greatest.
+void start(const QueryBlock& block, float* total) {
+  const int size = block.layout->padded_size;
+  for (int row = 0; row < block.tokens * block.group; ++row, total += partial_stride(size)) {
+    for (int i = 0; i < size; i += kLanes) store(total + i, Floats{});
+    total[size] = block.sinks != nullptr ? block.sinks[row % block.group] : -kInfinity;
+    total[size + 1] = block.sinks != nullptr ? 1 : 0;
+  }
+}
+
 void merge(const QueryBlock& block, int segment, const float* partial, float* total) {
   const int size = block.layout->padded_size;
-  for (int row = first_row_in(block, segment); row < block.tokens * block.group; ++row) {
+  for (int row = first_row_in(block, segment), end = end_row_in(block, segment); row < end; ++row) {
     const float* from = partial + row * partial_stride(size);
     float* to = total + row * partial_stride(size);
     const float best = from[size] > to[size] ? from[size] : to[size];
@@ -249,7 +303,7 @@ void merge(const QueryBlock& block, int segment, const float* partial, float* to
 }
 
 void finish(const QueryBlock& block, const float* total) {
-  const int size = block.layout->head_size;
+  const int size = block.layout->value_size;
   for (int token = 0; token < block.tokens; ++token) {
     float* out = block.out + static_cast<size_t>(token) * block.out_stride;
     for (int head = 0; head < block.group; ++head, out += size, total += partial_stride(block.layout->padded_size)) {
@@ -261,6 +315,6 @@ void finish(const QueryBlock& block, const float* total) {
 
 }  // namespace
 
-constinit const AttentionKernels kAttentionKernels = {attend, merge, finish};
+constinit const AttentionKernels kAttentionKernels = {start, attend, merge, finish};
 
 }  // namespace quire::cpu::QUIRE_TIER

@@ -1,3 +1,4 @@
+#include "backend/cpu/vector/activations.h"
 #include "backend/cpu/vector/tile.h"
 #include "backend/cpu/vector_kernels.h"
 
@@ -23,10 +24,26 @@ void normalise(const NormRow& norm, const float* in, float* out) {
 
 void gate(Activation activation, const float* gate, const float* up, int width, float* out) {
   for (int i = 0; i < width; i += kLanes) {
-    Floats value = load(gate + i, width - i);
-    if (activation == Activation::silu) value = silu(value);
-    if (activation == Activation::gelu_tanh) value = gelu_tanh(value);
-    store(out + i, value * load(up + i, width - i), width - i);
+    const Floats value = activate(activation, load(gate + i, width - i));
+    store(out + i, up != nullptr ? value * load(up + i, width - i) : value, width - i);
+  }
+}
+
+void limited_gate(float limit, const float* gate, const float* up, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes) {
+    const Floats gates = min(splat(limit), load(gate + i, width - i));
+    const Floats ups = max(splat(-limit), min(splat(limit), load(up + i, width - i)));
+    store(out + i, gates * sigmoid(1.702F * gates) * (ups + 1.0F), width - i);
+  }
+}
+
+void scale(const float* in, float factor, float cap, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes) store(out + i, soft_cap(load(in + i, width - i) * factor, cap), width - i);
+}
+
+void add_scaled(const float* in, float factor, int width, float* sum) {
+  for (int i = 0; i < width; i += kLanes) {
+    store(sum + i, fma(load(in + i, width - i), splat(factor), load(sum + i, width - i)), width - i);
   }
 }
 
@@ -75,6 +92,6 @@ uint64_t mass(const float* logits, int count, float best, float temperature) {
 
 }  // namespace
 
-constinit const RowKernels kRowKernels = {normalise, gate, greatest, all_finite, mass};
+constinit const RowKernels kRowKernels = {normalise, gate, limited_gate, scale, add_scaled, greatest, all_finite, mass};
 
 }  // namespace quire::cpu::QUIRE_TIER

@@ -8,12 +8,21 @@ namespace quire::cpu::QUIRE_TIER {
 inline constexpr int kTileVectors = kTile / kLanes;
 inline constexpr float kInfinity = __builtin_inff();
 
-// `inside` in the first `count` lanes, and `outside` in the rest.
-inline Floats first_lanes(int count, Floats inside, float outside) {
+inline Ints lane_indices() {
   constexpr int32_t kIndices[kTile] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   Ints indices;
   std::memcpy(&indices, kIndices, sizeof indices);
-  return indices < count ? inside : splat(outside);
+  return indices;
+}
+
+// `inside` in the first `count` lanes, and `outside` in the rest.
+inline Floats first_lanes(int count, Floats inside, float outside) {
+  return lane_indices() < count ? inside : splat(outside);
+}
+
+// `inside` from lane `first` on, and `outside` before it.
+inline Floats later_lanes(int first, Floats inside, float outside) {
+  return lane_indices() >= first ? inside : splat(outside);
 }
 
 inline float greatest_lane(Floats lanes) {

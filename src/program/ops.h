@@ -1,0 +1,244 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "checkpoint/tensor.h"
+
+namespace quire {
+
+// An index into Program::values.
+using ValueId = int32_t;
+inline constexpr ValueId kNoValue = -1;
+
+// Linear takes only the first three; Gate takes all.
+enum class Activation : uint8_t { none, silu, gelu_tanh, gelu, relu, sigmoid, tanh, softplus };
+constexpr bool fits_in_linear(Activation activation) { return activation <= Activation::gelu_tanh; }
+
+enum class NormKind : uint8_t { rms, layer };
+
+// The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
+// overlaps an input. An empty vector or kNoValue means that the part is absent.
+
+enum class EmbedIndex : uint8_t { token, position, segment };
+
+// out[t] = table[the token, position or segment of t]. A Linear may hold the same tensor (tied embeddings).
+struct Embed {
+  static constexpr std::string_view kName = "embed";
+  TensorPtr table;
+  EmbedIndex index = EmbedIndex::token;
+  ValueId out = kNoValue;
+};
+
+struct Add {
+  static constexpr std::string_view kName = "add";
+  ValueId left = kNoValue;
+  ValueId right = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out = soft_cap(in * factor), where soft_cap(x) = cap * tanh(x / cap), or x if the cap is 0. The types may differ.
+struct Scale {
+  static constexpr std::string_view kName = "scale";
+  float factor = 1;
+  float cap = 0;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out[c] = column columns[c] of `left` and `right` side by side.
+struct Shuffle {
+  static constexpr std::string_view kName = "shuffle";
+  std::vector<int32_t> columns;
+  ValueId left = kNoValue;
+  ValueId right = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out = normalise(in) * weight + bias, where each of `groups` equal runs of columns is normalised on its own. With an
+// addend, sum = in + addend is rounded and stored, and is what is normalised.
+struct Norm {
+  static constexpr std::string_view kName = "norm";
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  int groups = 1;
+  std::vector<float> weight;  // As wide as the whole row, as is the bias.
+  std::vector<float> bias;
+  ValueId in = kNoValue;
+  ValueId addend = kNoValue;
+  ValueId sum = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// y = in * transpose(W) + bias, where W is the rows of `weights` one after another. They share one encoding and one
+// column order. out = activation(y); or, if `gated`, there are two weights of one shape and
+// out = activation(first half of y) * (second half of y). A backend may round y to the output's type first, if it does
+// so at every batch size.
+struct Linear {
+  static constexpr std::string_view kName = "linear";
+  std::vector<TensorPtr> weights;
+  std::vector<float> bias;
+  Activation activation = Activation::none;
+  bool gated = false;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// `in` and `out` are cut into one equal run for each weight. A run of `out` is that weight times the first columns of
+// the same run of `in`. The weights have one shape, and are dense in Program::dtype.
+struct HeadLinear {
+  static constexpr std::string_view kName = "head_linear";
+  std::vector<TensorPtr> weights;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out = activation(gate) * up. Where `gate` is narrower, each of its columns serves an equal run of `up`.
+struct Gate {
+  static constexpr std::string_view kName = "gate";
+  Activation activation = Activation::silu;
+  ValueId gate = kNoValue;
+  ValueId up = kNoValue;  // Absent: 1.
+  ValueId out = kNoValue;
+};
+
+enum class Scoring : uint8_t { softmax, sigmoid };
+
+// Chooses each token's experts from fp32 logits. An expert's score is scoring(logits), and its rank is decided by
+// score + bias; of equals the lowest index wins. With groups, only experts of the `kept_groups` best equal runs may be
+// chosen, a run's rank being the sum of its `group_leaders` (1 or 2) best. A chosen expert's weight is its score, over
+// the chosen scores' sum + 1e-20 if `normalise`, times `scale` and its entry of `expert_scales`.
+//
+// `out` is fp32: the chosen indices, best first, and then their weights. The indices are valid and distinct whatever
+// the logits hold; a logit that is NaN makes the token's weights NaN.
+struct Route {
+  static constexpr std::string_view kName = "route";
+  Scoring scoring = Scoring::softmax;
+  std::vector<float> bias;
+  int groups = 1;
+  int kept_groups = 1;
+  int group_leaders = 1;
+  bool normalise = false;
+  float scale = 1;
+  std::vector<float> expert_scales;
+  ValueId logits = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out = the sum of weight * down(activation(gate(in)) * up(in)) over a token's experts, in any fixed order. A
+// backend may round after each projection, if it does so at every batch size. All gates and ups share one encoding,
+// and all downs one.
+struct Experts {
+  static constexpr std::string_view kName = "experts";
+  struct Expert {
+    TensorPtr gate;
+    TensorPtr up;
+    TensorPtr down;
+    std::vector<float> gate_up_bias;  // The gate's, then the up's.
+    std::vector<float> down_bias;
+  };
+  std::vector<Expert> experts;
+  Activation activation = Activation::silu;  // silu or gelu_tanh
+  // If positive, the gated product is g * sigmoid(1.702 g) * (u + 1) with g at most this, and u within ± this.
+  float limit = 0;
+  bool weigh_input = false;  // The weight multiplies the expert's input rather than its output.
+  ValueId in = kNoValue;
+  ValueId routes = kNoValue;  // From Route.
+  ValueId out = kNoValue;
+};
+
+// out[t] = scale times the cosines, then the sines, of float(position of t) * frequencies, in fp32.
+struct Rotations {
+  static constexpr std::string_view kName = "rotations";
+  std::vector<float> frequencies;
+  float scale = 1;
+  ValueId out = kNoValue;
+};
+
+// For each head: RMS-normalises the query and key if there are weights; then, with n frequencies in `rotations`,
+// rotates elements i and i + n, or 2i and 2i + 1 if `interleaved`, for every i < n. Writes the query to `out`, and the
+// key and value to the token's place in `cache`. A latent cache takes no value, and a layer that reads an earlier
+// layer's cache gives neither key nor value.
+struct PrepareAttention {
+  static constexpr std::string_view kName = "prepare_attention";
+  int cache = 0;  // An index into Program::caches.
+  int heads = 0;
+  std::vector<float> query_norm;
+  std::vector<float> key_norm;
+  float epsilon = 0;
+  bool interleaved = false;
+  // With a period, the query is also multiplied by 1 + growth * ln(1 + floor((position + 1) / period)).
+  float query_growth = 0;
+  int growth_period = 0;
+  ValueId query = kNoValue;
+  ValueId key = kNoValue;
+  ValueId value = kNoValue;
+  ValueId rotations = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// Attention of each token over those of its sequence's entries in `cache` that the cache's retention keeps in sight,
+// up to its own or, if `bidirectional`, up to the sequence's last. Query head h reads KV head h / (heads / kv_heads).
+// Entries may have been written in this same step, by another sequence that shares the page.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  int cache = 0;
+  int heads = 0;
+  float scale = 1;
+  float soft_cap = 0;          // Of the scaled scores, as in Scale.
+  std::vector<float> sinks;    // For each head, one more score in the softmax, whose value is zero.
+  bool bidirectional = false;  // Every sequence is then whole in its batch.
+  ValueId query = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out[t][c] = silu(sum over j of weights[c][j] * in[t - taps + 1 + j][c]). The state is the last taps - 1 inputs, in
+// pieces of kChannels columns.
+struct ShortConvolution {
+  static constexpr std::string_view kName = "short_convolution";
+  static constexpr int kChannels = 256;
+  int state = 0;  // An index into Program::states.
+  int taps = 0;
+  std::vector<float> weights;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// The gated delta rule. Value head h has a piece of state S, [key_size][value size], and reads the query and key of
+// head h / (value_heads / key_heads), each times 1 / sqrt(its sum of squares + 1e-6). Then for each token in turn
+//
+//   row i of S *= exp(-rates[h] * softplus(decay + decay_bias))
+//   S += key * transpose(sigmoid(beta) * (value - transpose(S) * key))
+//   out = transpose(S) * query / sqrt(key_size)
+//
+// `decay` and its bias have a column for each value head, or for each row of each value head's S.
+struct DeltaRule {
+  static constexpr std::string_view kName = "delta_rule";
+  int state = 0;
+  int key_heads = 0;
+  int value_heads = 0;
+  std::vector<float> rates;
+  std::vector<float> decay_bias;
+  ValueId query = kNoValue;
+  ValueId key = kNoValue;
+  ValueId value = kNoValue;
+  ValueId decay = kNoValue;
+  ValueId beta = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// out[i] = in[Batch::outputs[i]]
+struct SelectOutputs {
+  static constexpr std::string_view kName = "select_outputs";
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+using Op = std::variant<Embed, Add, Scale, Shuffle, Norm, Linear, HeadLinear, Gate, Route, Experts, Rotations,
+                        PrepareAttention, Attention, ShortConvolution, DeltaRule, SelectOutputs>;
+
+std::string_view name_of(const Op& op);
+
+}  // namespace quire
