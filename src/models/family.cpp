@@ -5,55 +5,100 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/families/families.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "models/blocks/settings.h"
 
 namespace quire {
 namespace {
 
-const Family& family_of(const Config& config) {
-  const std::vector<std::string> architectures = config.texts("architectures");
-  if (architectures.empty()) fail("{}: `architectures` is missing, so the model's family is unknown", config.origin());
-  std::vector<std::string_view> known;
-  for (const Family& family : families()) {
-    if (std::ranges::find(architectures, family.architecture) != architectures.end()) return family;
-    known.push_back(family.architecture);
+constexpr std::string_view kOtherTowers[] = {
+    "visual.",       "vision_tower.", "vision_model.", "multi_modal_projector.",
+    "mm_projector.", "embed_vision.", "embed_audio.",  "audio_tower.",
+    "talker.",       "token2wav."};
+
+std::string_view stem_of(std::string_view architecture) {
+  for (const std::string_view ending :
+       {"ForCausalLM", "ForSequenceClassification", "ForMaskedLM", "LMHeadModel", "Model"}) {
+    if (architecture.ends_with(ending)) return architecture.substr(0, architecture.size() - ending.size());
   }
-  fail(ErrorKind::unsupported, "{}: the architecture {} is not supported; Quire has {}", config.origin(),
-       fmt::join(architectures, ", "), fmt::join(known, ", "));
+  return architecture;
 }
 
-void check_all_used(const Checkpoint& checkpoint, const Family& family) {
+// The config's name for its architecture where that is multimodal, or else nothing.
+std::string multimodal_name(const Config& config, const Family& family) {
+  const std::vector<std::string> names = config.texts("architectures");
+  const auto found = std::ranges::find_first_of(names, family.multimodal);
+  return found == names.end() ? "" : *found;
+}
+
+Config with_defaults(const Config& config, const Family& family) {
+  auto settings = std::make_shared<Json>(parse_json(family.defaults, family.architecture));
+  settings->update(config.json());
+  return {std::move(settings), config.origin()};
+}
+
+void check_all_used(const Checkpoint& checkpoint, const Family& family, const Config& config, Task task) {
+  std::vector<std::string> ignored(family.ignored_tensors.begin(), family.ignored_tensors.end());
+  ignored.emplace_back("rotary_emb.inv_freq");
+  if (task != Task::generate) ignored.emplace_back("lm_head.");
+  if (!multimodal_name(config, family).empty())
+    ignored.insert(ignored.end(), std::begin(kOtherTowers), std::end(kOtherTowers));
+  // Layers that predict further tokens are stored after the last.
+  const int64_t first_predicting = count(config, "num_hidden_layers");
+  for (int layer = 0; layer < std::min(count(config, "num_nextn_predict_layers"), 16); ++layer) {
+    ignored.push_back(fmt::format("model.layers.{}.", first_predicting + layer));
+  }
+
   std::vector<std::string> unused = checkpoint.unused_tensors();
   std::erase_if(unused, [&](const std::string& name) {
-    return std::ranges::any_of(family.ignored_tensors, [&](std::string_view ending) { return name.ends_with(ending); });
+    return std::ranges::any_of(ignored, [&](const std::string& part) { return name.find(part) != std::string::npos; });
   });
   if (unused.empty()) return;
   fail("the checkpoint holds {} tensor(s) that {} does not use with this config, such as {}", unused.size(),
        family.architecture, unused.front());
 }
 
+// No token or position may lie past the end of its table.
+void take_limits_from_tables(RecordedModel& model) {
+  for (const Op& op : model.program.ops) {
+    const auto* embed = std::get_if<Embed>(&op);
+    if (embed == nullptr) continue;
+    const auto rows = static_cast<int>(embed->table->rows());
+    if (embed->index == EmbedIndex::token && model.vocabulary == 0) model.vocabulary = rows;
+    if (embed->index == EmbedIndex::position) model.context = {rows, rows};
+  }
+}
+
 }  // namespace
 
-std::span<const Family> families() {
-  static const std::vector<Family> table = {
-      {.architecture = "LlamaForCausalLM", .record = llama, .ignored_tensors = {"rotary_emb.inv_freq"}},
-      {.architecture = "Qwen2ForCausalLM", .record = qwen2},
-      {.architecture = "Qwen3ForCausalLM", .record = qwen3},
-      {.architecture = "GPT2LMHeadModel",
-       .record = gpt2,
-       .context_key = "n_positions",
-       .ignored_tensors = {".attn.bias", ".attn.masked_bias"}},
-  };
-  return table;
+const Family& family_of(const Config& config) {
+  const std::vector<std::string> architectures = config.texts("architectures");
+  if (architectures.empty()) fail("{}: `architectures` is missing, so the model's family is unknown", config.origin());
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    if (std::ranges::count(architectures, stem_of(family.architecture), stem_of) > 0 ||
+        !multimodal_name(config, family).empty())
+      return family;
+    known.push_back(family.architecture);
+  }
+  fail(ErrorKind::unsupported, "{}: the architecture {} is not supported; Quire has {}", config.origin(),
+       fmt::join(architectures, ", "), fmt::join(known, ", "));
 }
 
 RecordedModel record_model(Checkpoint& checkpoint, const Numerics& numerics) {
-  const Config& config = checkpoint.config();
-  const Family& family = family_of(config);
+  const Family& family = family_of(checkpoint.config());
+  const Config config = with_defaults(checkpoint.config(), family);
+  if (const std::string name = multimodal_name(config, family); !name.empty()) {
+    log_warning("{} is multimodal; Quire runs its text model alone, and refuses images and audio", name);
+  }
   Builder builder(checkpoint, numerics);
-  const Value logits = family.record(builder, config);
-  check_all_used(checkpoint, family);
-  return {family.architecture, builder.finish(logits), config.size(family.context_key)};
+  const Value output = family.record(builder, config);
+  check_all_used(checkpoint, family, config, numerics.task);
+  RecordedModel model{family.architecture, builder.finish(output),
+                      context_lengths(config, config.size(family.context_key))};
+  take_limits_from_tables(model);
+  return model;
 }
 
 }  // namespace quire

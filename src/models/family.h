@@ -4,27 +4,37 @@
 #include <string_view>
 #include <vector>
 
+#include "models/blocks/rope.h"
 #include "program/builder.h"
 
 namespace quire {
 
 struct Family {
-  std::string_view architecture;  // As config.json's `architectures` spells it.
+  std::string_view architecture;  // As config.json spells it. The same stem with another usual ending is accepted too.
   Value (*record)(Builder& builder, const Config& config) = nullptr;
-  std::string_view context_key = "max_position_embeddings";
-  // Endings of the names of tensors that published checkpoints hold but that play no part.
+  // A JSON object of what the family's config means by leaving a key out. Null in a config is not left out.
+  std::string_view defaults = "{}";
+  std::vector<std::string_view> multimodal;  // Architectures whose text model this is.
+  // Parts of the names of tensors that published checkpoints hold but that play no part.
   std::vector<std::string_view> ignored_tensors;
+  std::string_view context_key = "max_position_embeddings";
+  bool overflows_float16 = false;
+  bool is_encoder = false;
 };
 
 std::span<const Family> families();
 
+// Fails on an unknown architecture.
+const Family& family_of(const Config& config);
+
 struct RecordedModel {
   std::string_view architecture;
   Program program;
-  int context_length = 0;  // The config's.
+  ContextLengths context;
+  int vocabulary = 0;
 };
 
-// Runs the checkpoint's family once. Fails on an unknown architecture, and on a tensor that the family does not use.
+// Runs the checkpoint's family once. Fails on a tensor that the family does not use.
 RecordedModel record_model(Checkpoint& checkpoint, const Numerics& numerics);
 
 }  // namespace quire

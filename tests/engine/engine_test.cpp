@@ -223,7 +223,8 @@ constexpr size_t kPageBytes = size_t{2} << 20;
 MemoryPlan plan(const DeviceInfo& device, size_t available_gib, const EngineOptions& options = {}) {
   return plan_memory(device, {.total = 20 * kGiB, .available = available_gib * kGiB},
                      {.weight_bytes = 15 * kGiB, .working_bytes = kGiB, .page_bytes = kPageBytes},
-                     {.max_sequences = 8, .max_length = options.max_model_len.value_or(131072)}, options);
+                     {.max_sequences = 8, .max_length = options.max_model_len.value_or(131072)},
+                     {.page_tokens = device.page_tokens}, options);
 }
 
 TEST(MemoryPlan, FitsTheContextUnlessOneIsGiven) {

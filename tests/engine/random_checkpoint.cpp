@@ -7,9 +7,7 @@
 namespace quire {
 namespace {
 
-Config config_of(const std::string& text) {
-  return {std::make_shared<const Json>(parse_json(text, "the test's config")), "the test's config"};
-}
+Config config_of(Json settings) { return {std::make_shared<const Json>(std::move(settings)), "the test's config"}; }
 
 class RandomCheckpoint final : public Checkpoint {
  public:
@@ -34,15 +32,16 @@ class RandomCheckpoint final : public Checkpoint {
   // Norms amplify, so that attention is far from uniform and a misplaced key shows.
   std::vector<float> vector(const std::string& name, int64_t size) override {
     std::vector<float> values = decode_all(*random_tensor(name, 1, size, dense_encoding(DType::f32)));
-    if (name.ends_with("weight")) {
-      for (float& value : values) value = 2 + 10 * value;
+    for (float& value : values) {
+      if (name.ends_with("weight") || name.ends_with("scale") || name.ends_with("scalar")) value = 2 + 10 * value;
+      if (name.ends_with("A_log")) value -= 3;  // A long memory, likewise.
     }
     return values;
   }
 
  private:
   Config config_;
-  Config generation_config_ = config_of("{}");
+  Config generation_config_ = config_of(Json::object());
   std::filesystem::path folder_;
   Encoding encoding_;
   int hidden_;
@@ -52,14 +51,33 @@ class RandomCheckpoint final : public Checkpoint {
 
 std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, const ModelShape& shape,
                                               const Encoding& encoding) {
-  const std::string config = fmt::format(
-      R"({{"architectures": ["{0}"], "vocab_size": {1}, "tie_word_embeddings": false,
+  // Every family finds its own keys here. Windows are short, and each layer of a pair is of another kind.
+  Json config =
+      parse_json(fmt::format(
+                     R"({{"architectures": ["{0}"], "vocab_size": {1}, "tie_word_embeddings": false,
            "hidden_size": {2}, "intermediate_size": {3}, "num_attention_heads": {4}, "num_key_value_heads": {5},
            "head_dim": {6}, "num_hidden_layers": {7}, "max_position_embeddings": {8},
-           "n_embd": {2}, "n_inner": {3}, "n_head": {9}, "n_layer": {7}, "n_positions": {8}}})",
-      architecture, shape.vocabulary, shape.hidden, shape.inner, shape.heads, shape.kv_heads, shape.head_size,
-      shape.layers, shape.context, shape.hidden / shape.head_size);
-  return std::make_unique<RandomCheckpoint>(config_of(config), encoding, shape.hidden);
+           "n_embd": {2}, "n_inner": {3}, "n_head": {9}, "n_layer": {7}, "n_positions": {8}, "ffn_dim": {3},
+           "padded_vocab_size": {1}, "ffn_hidden_size": {3}, "kv_channels": {6}, "num_layers": {7}, "seq_length": {8},
+           "model_max_length": {8}, "intermediate_size_mlp": {3}, "global_head_dim": {6},
+           "vocab_size_per_layer_input": {1}, "hidden_size_per_layer_input": 16, "logit_scale": 1, "scale_emb": 1,
+           "sliding_window": 40, "sliding_window_pattern": 2, "attention_chunk_size": 40, "no_rope_layer_interval": 2,
+           "floor_scale": 30, "full_attention_interval": 2, "linear_attn_config": {{"kda_layers": [1]}},
+           "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 32,
+           "linear_value_head_dim": 32, "linear_conv_kernel_dim": 4, "linear_num_heads": 2, "linear_head_dim": 32,
+           "kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 16, "v_head_dim": 16,
+           "num_experts": 6, "num_local_experts": 6, "n_routed_experts": 6, "n_group": 2, "topk_group": 1,
+           "num_experts_per_tok": 3, "num_experts_per_token": 3, "top_k_experts": 3, "enable_moe_block": true,
+           "moe_intermediate_size": {10}, "shared_expert_intermediate_size": {10}, "n_shared_experts": 1,
+           "first_k_dense_replace": 0}})",
+                     architecture, shape.vocabulary, shape.hidden, shape.inner, shape.heads, shape.kv_heads,
+                     shape.head_size, shape.layers, shape.context, shape.hidden / shape.head_size, shape.expert_inner),
+                 "the test's config");
+  if (architecture == "Olmo3ForCausalLM" || architecture == "LagunaForCausalLM") {
+    for (int layer = 0; layer < shape.layers; ++layer)
+      config["layer_types"].push_back(layer % 2 == 0 ? "sliding_attention" : "full_attention");
+  }
+  return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);
 }
 
 }  // namespace quire

@@ -16,6 +16,7 @@ struct ModelShape {
   int layers = 2;
   int vocabulary = 331;
   int context = 4096;
+  int expert_inner = 48;
 };
 
 // A checkpoint of any family that exists only in memory, with every matrix in one encoding.

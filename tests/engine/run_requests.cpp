@@ -8,6 +8,7 @@ namespace quire {
 void append_update(Update& joined, Update next) {
   std::ranges::move(next.prompt_scores, std::back_inserter(joined.prompt_scores));
   std::ranges::move(next.tokens, std::back_inserter(joined.tokens));
+  joined.pooled = std::move(next.pooled);
   joined.finish = next.finish;
   joined.error = next.error;
   joined.stats = next.stats;
@@ -23,10 +24,13 @@ std::vector<Update> run_requests(Engine& engine, std::vector<Request> requests) 
       if (reply.finish) done->count_down();
     };
   }
-  // A request with nothing to compute ends at once, on the engine's thread, which cannot step while it submits.
-  engine.submit({.prompt = {0}, .sampling = {.max_tokens = 0}, .on_update = [&](const Update& /*update*/) {
-                   for (Request& request : requests) engine.submit(std::move(request));
-                 }});
+  // This request's callback runs on the engine's thread, which cannot step while it submits.
+  Request opener{.prompt = {0}, .sampling = {.max_tokens = 0}};
+  if (engine.info().task != Task::generate) opener.pooling = Pooling::last;
+  opener.on_update = [&](const Update& /*update*/) {
+    for (Request& request : requests) engine.submit(std::move(request));
+  };
+  engine.submit(std::move(opener));
   done->wait();
   return replies;
 }

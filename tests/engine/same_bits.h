@@ -17,8 +17,9 @@ struct Reach {
 // What the same-bits suite needs to know of a backend. Each of its two programs defines same_bits_target().
 struct SameBitsTarget {
   std::string device;
-  Reach far;   // Past several attention segments and every batch size at which a kernel changes.
-  Reach near;  // For each of the many encodings.
+  Reach far;     // Past several attention segments and every batch size at which a kernel changes.
+  Reach middle;  // Past a window, a segment and five turns of a chat, for each of the many families.
+  Reach near;    // For each of the many encodings.
   ModelShape large_shape;
   std::vector<BackendOptions> equivalents;  // Settings that must change no bit.
 };

@@ -10,10 +10,10 @@
 #include <cstring>
 #include <set>
 
-#include "base/checked.h"
 #include "base/log.h"
 #include "engine/loaded_model.h"
 #include "engine/run_requests.h"
+#include "engine/sequence_cache.h"
 #include "models/family.h"
 
 namespace quire {
@@ -45,8 +45,14 @@ std::vector<Subject> small_subjects() {
   const SameBitsTarget target = same_bits_target();
   std::vector<Subject> subjects;
   for (const Family& family : families()) {
+    if (family.is_encoder) continue;
     subjects.push_back(
-        {.name = std::string(family.architecture), .architecture = family.architecture, .reach = target.far});
+        {.name = std::string(family.architecture), .architecture = family.architecture, .reach = target.middle});
+  }
+  // Between them these have every block.
+  for (const std::string_view architecture : {"LlamaForCausalLM", "GptOssForCausalLM", "KimiLinearForCausalLM"}) {
+    subjects.push_back(
+        {.name = fmt::format("{}_far", architecture), .architecture = architecture, .reach = target.far});
   }
   for (const DType dtype : {DType::f32, DType::f16}) {
     subjects.push_back({.name = std::string(name_of(dtype)), .dtype = dtype, .reach = target.far});
@@ -55,6 +61,14 @@ std::vector<Subject> small_subjects() {
     subjects.push_back({.name = fmt::format("{}_cache", name_of(cache)), .cache_dtype = cache, .reach = target.far});
   }
   add_encodings({.hidden = 256, .inner = 256}, target.near, subjects);
+  for (const Encoding& encoding : known_encodings(256)) {
+    if (encoding.name != "Q4_K" && encoding.name != "MXFP4") continue;
+    subjects.push_back({.name = fmt::format("experts_{}_{}", encoding.name, subjects.size()),
+                        .architecture = "Qwen3MoeForCausalLM",
+                        .shape = {.hidden = 256, .layers = 1, .expert_inner = 256},
+                        .encoding = encoding,
+                        .reach = target.near});
+  }
   return subjects;
 }
 
@@ -216,12 +230,25 @@ class SameBits : public SameBitsFixture {
     const int page = engine->info().page_tokens;
     const Excerpt cold{.text = 0, .prompt = length() / 2, .end = length() - 2};
     EXPECT_EQ(check(*engine, {cold})[0].stats.cached_tokens, 0);
-    // This prompt also hits pages that decoding wrote.
+    // This prompt also hits pages that decoding wrote, unless it must resume from the cold prompt's state.
     const Excerpt warm{.text = 0, .prompt = length() - 3, .end = length()};
-    EXPECT_EQ(check(*engine, {warm})[0].stats.cached_tokens, (warm.prompt - 1) / page * page);
-    // The second of these reads pages that the first writes in the same step.
+    const bool is_recurrent = engine->info().state_pages > 0;
+    EXPECT_EQ(check(*engine, {warm})[0].stats.cached_tokens, ((is_recurrent ? cold : warm).prompt - 1) / page * page);
+    // The second of these reads pages that the first writes in the same step, which a state cannot be.
     const Excerpt twin{.text = 1, .prompt = length() - 3, .end = length()};
-    EXPECT_GT(check(*engine, {twin, twin})[1].stats.cached_tokens, 0);
+    EXPECT_EQ(check(*engine, {twin, twin})[1].stats.cached_tokens > 0, !is_recurrent);
+    check_chat(*engine);
+  }
+
+  // Each turn's prompt is the last one, its reply and a little more.
+  void check_chat(Engine& engine) const {
+    const int turn_tokens = length() / 5;
+    int cached = -1;
+    for (int turn = 1; turn <= 5 && turn_tokens >= engine.info().page_tokens; ++turn) {
+      const Excerpt excerpt{.text = 2, .prompt = turn * turn_tokens - 2, .end = turn * turn_tokens};
+      const int earlier = std::exchange(cached, check(engine, {excerpt})[0].stats.cached_tokens);
+      EXPECT_GT(cached, earlier) << "turn " << turn;
+    }
   }
 
   void check_preemption(const EngineInfo& info) const {
@@ -229,12 +256,16 @@ class SameBits : public SameBitsFixture {
       SCOPED_TRACE(prefix_caching ? "after preemption, with a prefix cache" : "after preemption");
       EngineOptions options = usual_options();
       options.prefix_caching = prefix_caching;
-      options.kv_cache_memory_bytes = info.page_bytes * static_cast<size_t>(ceil_div(length(), info.page_tokens) + 1);
+      options.kv_cache_memory_bytes = info.page_bytes * static_cast<size_t>(pages_needed(info, length()) + 1);
       const auto engine = start(options);
-      const int prompt = length() / 3;
-      const auto replies = check(*engine, {{.text = 0, .prompt = prompt, .end = length() * 3 / 4},
-                                           {.text = 1, .prompt = prompt, .end = length(), .score_prompt = true}});
-      EXPECT_GT(replies[1].stats.preemptions, 0);
+      // So many texts start together that they outgrow the cache even where a window frees their pages.
+      const bool is_windowed = std::ranges::any_of(info.cache_groups, std::not_fn(&Retention::keeps_all));
+      std::vector<Excerpt> excerpts = {{.text = 0, .prompt = length() / 3, .end = length() * 3 / 4},
+                                       {.text = 1, .prompt = length() / 3, .end = length(), .score_prompt = true}};
+      for (int i = 0; is_windowed && i < 12; ++i)
+        excerpts.push_back({.text = 2, .prompt = 1 + i, .end = std::min(length(), 100)});
+      check(*engine, excerpts);
+      EXPECT_GT(engine->stats().preemptions, 0U);
       EXPECT_EQ(engine->stats().used_pages, 0);
     }
   }
@@ -271,6 +302,40 @@ TEST_P(SameBitsAtLargeShapes, AloneBatchedAndScored) {
   check_prefills(*engine);
 }
 
+std::vector<Subject> pooling_subjects() {
+  std::vector<Subject> subjects = {{.name = "decoder"}};
+  for (const Family& family : families()) {
+    if (family.is_encoder)
+      subjects.push_back({.name = std::string(family.architecture), .architecture = family.architecture});
+  }
+  for (Subject& subject : subjects) subject.reach = same_bits_target().middle;
+  return subjects;
+}
+
+class SameBitsWhenPooling : public SameBitsFixture {};
+
+TEST_P(SameBitsWhenPooling, AloneAndBatched) {
+  std::vector<Request> requests;
+  for (int size = 1; size <= length(); size += 1 + size / 3) {
+    Request request{.pooling = static_cast<Pooling>(requests.size() % 4), .second_segment = size / 2};
+    for (int i = 0; i < size; ++i) request.prompt.push_back(i * i % GetParam().shape.vocabulary);
+    requests.push_back(std::move(request));
+  }
+  for (const Task task : {Task::embed, Task::classify}) {
+    EngineOptions options = usual_options();
+    options.task = task;
+    const auto alone = start(options, 0);
+    options.prefix_caching = true;
+    options.backend = same_bits_target().equivalents.back();
+    const std::vector<Update> batched = run_requests(*start(options), requests);
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const size_t rows = requests[i].pooling == Pooling::each ? requests[i].prompt.size() : 1;
+      ASSERT_EQ(batched[i].pooled.size(), rows * alone->info().output_width);
+      EXPECT_EQ(batched[i].pooled, run_request(*alone, requests[i]).pooled) << requests[i].prompt.size();
+    }
+  }
+}
+
 std::string subject_name(const testing::TestParamInfo<Subject>& info) {
   std::string name = info.param.name;
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
@@ -278,6 +343,7 @@ std::string subject_name(const testing::TestParamInfo<Subject>& info) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBits, testing::ValuesIn(small_subjects()), subject_name);
+INSTANTIATE_TEST_SUITE_P(Each, SameBitsWhenPooling, testing::ValuesIn(pooling_subjects()), subject_name);
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsAtLargeShapes, testing::ValuesIn(large_subjects()), subject_name);
 
 }  // namespace

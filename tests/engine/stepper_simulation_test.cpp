@@ -4,6 +4,7 @@
 
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "backend/sampling_math.h"
 #include "engine/run_requests.h"
@@ -32,20 +33,21 @@ class HashingExecutable final : public Executable {
     std::vector<uint64_t> states;
     for (const BatchSequence& sequence : batch.sequences) {
       EXPECT_GT(sequence.token_count, 0);
-      uint64_t state = 0;
-      for (int position = 0; position < sequence.first_position + sequence.token_count; ++position) {
-        const int page_index = sequence.first_page + position / info_.page_tokens;
-        const int slot =
-            batch.pages.at(static_cast<size_t>(page_index)) * info_.page_tokens + position % info_.page_tokens;
-        Entry& entry = entries_.at(static_cast<size_t>(slot));
-        if (position >= sequence.first_position) {
-          const TokenId token = batch.tokens.at(states.size());
-          entry.token = token >= 0 ? token : sampled_.at(static_cast<size_t>(~token)).token;
-          entry.state = states.emplace_back(extend(state, entry.token));
-        }
-        state = extend(state, entry.token);
-        ASSERT_EQ(entry.state, state) << "position " << position << " holds another prefix's entry";
+      uint64_t state = sequence.first_position == 0 ? 0 : old_state(batch, sequence);
+      for (int position = sequence.first_position; position < sequence.first_position + sequence.token_count;
+           ++position) {
+        const TokenId given = batch.tokens.at(states.size());
+        const TokenId token = given >= 0 ? given : sampled_.at(static_cast<size_t>(~given)).token;
+        const uint64_t before = std::exchange(state, states.emplace_back(extend(state, token)));
+        for (int group = 0; group < std::ssize(info_.cache_groups); ++group)
+          entry(batch, sequence, group, position) = {before, state, group};
       }
+    }
+    // As on a device, every entry is written before any is read, and states are taken in no particular order.
+    for (const BatchSequence& sequence : std::views::reverse(batch.sequences)) {
+      check_entries(batch, sequence);
+      const int last = sequence.first_token + sequence.token_count - 1;
+      advance_state(batch, sequence, states[last]);
     }
     outputs_.clear();
     for (const int32_t row : batch.outputs) outputs_.push_back(states.at(static_cast<size_t>(row)));
@@ -65,9 +67,43 @@ class HashingExecutable final : public Executable {
 
  private:
   struct Entry {
-    TokenId token = 0;
-    uint64_t state = 0;
+    uint64_t before = 0;
+    uint64_t after = 0;
+    int part = -1;
   };
+
+  Entry& slot(int32_t page, int index) { return entries_.at(page * info_.page_tokens + index); }
+
+  Entry& entry(const Batch& batch, const BatchSequence& sequence, int group, int position) {
+    return slot(batch.pages.at(sequence.page_table(group) + position / info_.page_tokens),
+                position % info_.page_tokens);
+  }
+
+  // The first group keeps at least the last entry.
+  uint64_t old_state(const Batch& batch, const BatchSequence& sequence) {
+    return entry(batch, sequence, 0, sequence.first_position - 1).after;
+  }
+
+  void check_entries(const Batch& batch, const BatchSequence& sequence) {
+    const int last = sequence.first_position + sequence.token_count - 1;
+    for (int group = 0; group < std::ssize(info_.cache_groups); ++group) {
+      uint64_t state = entry(batch, sequence, 0, last).after;
+      for (int position = last; position >= info_.cache_groups[group].first_kept(sequence.first_position); --position) {
+        const Entry& held = entry(batch, sequence, group, position);
+        ASSERT_TRUE(held.after == state && held.part == group) << "position " << position << " holds another's entry";
+        state = held.before;
+      }
+    }
+  }
+
+  void advance_state(const Batch& batch, const BatchSequence& sequence, uint64_t state) {
+    for (int page = 0; page < info_.state_pages; ++page) {
+      const Entry old = slot(batch.pages.at(sequence.old_state + page), 0);
+      ASSERT_TRUE(sequence.first_position == 0 || (old.after == old_state(batch, sequence) && old.part == ~page - 1));
+      slot(batch.pages.at(sequence.new_state + page), 0) = {0, state, ~page - 1};
+    }
+  }
+
   EngineInfo info_;
   std::vector<Entry> entries_;
   std::vector<uint64_t> outputs_;
@@ -102,11 +138,15 @@ void check_reply(const Request& request, const Update& reply) {
 class Simulation {
  public:
   explicit Simulation(unsigned seed) : random_(seed) {
-    info_ = {.vocabulary = kVocabulary, .max_model_len = 48, .page_tokens = 1 << between(0, 3)};
+    info_ = {.vocabulary = kVocabulary, .max_model_len = seed % 4 == 0 ? 240 : 48, .page_tokens = 1 << between(0, 3)};
+    if (seed % 4 == 0) info_.cache_groups = {{.window = between(2, 40)}, {.chunk = between(1, 90)}};
+    if (seed % 8 == 0) info_.cache_groups.emplace_back();
+    info_.state_pages = seed % 3 == 0 ? between(1, 3) : 0;
+    info_.snapshot_tokens = info_.page_tokens * between(1, 6);
     info_.max_num_seqs = between(1, 9);
     info_.max_num_batched_tokens = between(1, 60);
     info_.max_outputs = std::min(between(info_.max_num_seqs, 12), info_.max_num_batched_tokens);
-    info_.pages = between(48, 130) / info_.page_tokens;
+    info_.pages = static_cast<int>(pages_needed(info_, info_.max_model_len)) * between(10, 27) / 10;
     info_.prefix_caching = between(0, 3) > 0;
   }
 
@@ -115,7 +155,7 @@ class Simulation {
     Stepper stepper(info_, executable);
     constexpr size_t kRequests = 40;
     for (int steps = 0; requests_.size() < kRequests || !stepper.is_idle(); ++steps) {
-      if (steps > 5000) fail("a request starves");
+      if (steps > 100 * info_.max_model_len) fail("a request starves");
       while (requests_.size() < kRequests && between(0, 2) == 0) stepper.add(next_sequence());
       if (between(0, 20) == 0) stepper.cancel(static_cast<RequestId>(between(0, kRequests)));
       if (between(0, 100) == 0) stepper.forget_prefixes();
@@ -131,8 +171,8 @@ class Simulation {
 
   SequencePtr next_sequence() {
     Request request{.priority = between(0, 2), .sharing_group = static_cast<uint64_t>(between(0, 1))};
-    const int size = between(1, 36);
-    const int turning_point = between(0, 40);
+    const int size = between(1, info_.max_model_len * 3 / 4);
+    const int turning_point = between(0, info_.max_model_len);
     for (int i = 0; i < size; ++i) request.prompt.push_back(i < turning_point ? i % 2 : between(0, kVocabulary - 1));
     request.sampling.max_tokens = between(0, 5) == 0 ? 0 : between(1, info_.max_model_len - size);
     if (between(0, 2) == 0) request.sampling.stop_tokens = {0};
@@ -153,16 +193,37 @@ class Simulation {
 
 TEST(StepperSimulation, EveryReplyIsRightAndNoPageLeaks) {
   uint64_t preemptions = 0;
-  uint64_t hits = 0;
-  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+  std::map<unsigned, uint64_t> hits;  // By the kinds of cache.
+  for (unsigned seed = 0; seed < 600 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const EngineStats stats = Simulation(seed).run();
     EXPECT_EQ(stats.used_pages + stats.running + stats.waiting, 0);
     preemptions += stats.preemptions;
-    hits += stats.cache_hit_tokens;
+    hits[seed % 24] += stats.cache_hit_tokens;
   }
-  EXPECT_GT(preemptions, 1000U);
-  EXPECT_GT(hits, 10000U);
+  EXPECT_GT(preemptions, 400U);
+  for (const auto& [kinds, tokens] : hits) EXPECT_GT(tokens, 200U) << kinds;
+}
+
+TEST(StepperSimulation, AWindowsPagesStopGrowing) {
+  const EngineInfo info{.vocabulary = kVocabulary,
+                        .max_model_len = 4000,
+                        .max_num_seqs = 1,
+                        .max_num_batched_tokens = 32,
+                        .max_outputs = 1,
+                        .page_tokens = 16,
+                        .pages = 1000,
+                        .prefix_caching = true,
+                        .cache_groups = {{.window = 128}}};
+  HashingExecutable executable(info);
+  Stepper stepper(info, executable);
+  Request request{
+      .prompt = std::vector<TokenId>(2000), .sampling = {.max_tokens = 2000}, .on_update = [](const Update&) {}};
+  stepper.add(std::make_shared<Sequence>(0, std::move(request), kVocabulary));
+  int most = 0;
+  for (; !stepper.is_idle(); stepper.step()) most = std::max(most, stepper.stats().used_pages);
+  EXPECT_EQ(stepper.stats().generated_tokens, 2000U);
+  EXPECT_LE(most, (128 + Retention::kTile + 32) / 16);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ import torch
 import transformers
 from support import oracle
 from support.paths import CHAT_MODEL, GPT2
-from support.random_models import CONFIGS, LLAMA3_ROPE, random_model, save_model
+from support.random_models import CONFIGS, ENCODERS, LLAMA3_ROPE, random_model, save_model
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(0, 331, 2100).tolist()
@@ -21,6 +21,16 @@ VARIANTS = {name: (name, {}) for name in CONFIGS} | {
         {"head_dim": 40, "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}},
     ),
     "gpt2-layer-scale": ("GPT2LMHeadModel", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 200}),
+    "qwen2-windows": ("Qwen2ForCausalLM", {"use_sliding_window": True, "sliding_window": 37, "max_window_layers": 1}),
+    "gemma4-mixture": (
+        "Gemma4ForCausalLM",
+        {"enable_moe_block": True, "num_experts": 7, "top_k_experts": 3, "moe_intermediate_size": 48}
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "num_kv_shared_layers": 0}
+        | {"hidden_size_per_layer_input": 0, "num_hidden_layers": 12, "layer_types": None},
+    ),
+    "stablelm-parallel": ("StableLmForCausalLM", {"qk_layernorm": True, "use_parallel_residual": True}),
+    "opt-350m": ("OPTForCausalLM", {"do_layer_norm_before": False, "word_embed_proj_dim": 72}),
+    "laguna-wide-gates": ("LagunaForCausalLM", {"gating": "per-element"}),
 }
 
 
@@ -28,7 +38,7 @@ VARIANTS = {name: (name, {}) for name in CONFIGS} | {
 def small(request, tmp_path_factory):
     architecture, overrides = VARIANTS[request.param]
     model = random_model(architecture, **overrides)
-    tokens = TOKENS if request.param in CONFIGS else TOKENS[:300]
+    tokens = TOKENS if request.param in ("LlamaForCausalLM", "DeepseekV2ForCausalLM") else TOKENS[:300]
     folder = save_model(model, tmp_path_factory.mktemp("model"), max_shard_size="1MB")
     return folder, tokens, oracle.transformers_logits(model, tokens)
 
@@ -62,6 +72,39 @@ def test_real_model_on_real_text(name):
     print(f"worst logprob error {error:.2e}, mean KL {divergence:.2e}")
     assert error <= oracle.REAL_MODEL_TOLERANCE
     assert divergence <= oracle.KL_TOLERANCE
+
+
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": np.linspace(1, 2, 16).tolist(),
+    "long_factor": np.linspace(1, 30, 16).tolist(),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("Phi3ForCausalLM", {"rope_scaling": LONGROPE, "original_max_position_embeddings": 128}),
+        (
+            "LlamaForCausalLM",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": 128},
+        ),
+    ],
+    ids=["longrope", "dynamic"],
+)
+def test_rope_that_depends_on_length_is_fixed_by_the_flag(architecture, settings, device, tmp_path):
+    """transformers takes the length from each input, so an input as long as the context pins it."""
+    model = random_model(architecture, **settings)
+    save_model(model, tmp_path)
+    flags = ["--device", device, "--dtype", "float32"]
+    short = oracle.quire_logits(tmp_path, TOKENS[:100], *flags)
+    long = oracle.quire_logits(tmp_path, TOKENS[:100], *flags, "--max-model-len", "300")
+    for logits, length in ((short, 100), (long, 300)):
+        reference = oracle.transformers_logits(model, TOKENS[:length])[:100]
+        assert oracle.worst_logprob_error(reference, logits) <= oracle.RANDOM_MODEL_TOLERANCE
+    assert oracle.worst_logprob_error(short, long) > 0.1
+    assert "maximum context length is 128" in oracle.run_probe(tmp_path, TOKENS[:200], *flags).stderr.decode()
 
 
 def edit_config(folder, remove=(), **changes):
@@ -116,4 +159,4 @@ def test_a_config_that_does_not_fit_is_refused_by_name(llama, changes, message):
 def test_every_registered_family_has_an_oracle(llama):
     edit_config(llama, architectures=["MadeUpForCausalLM"])
     refusal = re.search(r"MadeUpForCausalLM is not supported; Quire has (.*)", load_error(llama))
-    assert set(refusal[1].split(", ")) == set(CONFIGS)
+    assert set(refusal[1].split(", ")) == set(CONFIGS) | set(ENCODERS)

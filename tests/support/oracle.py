@@ -33,7 +33,7 @@ def run_probe(model, token_ids, *flags):
 def quire_logits(model, token_ids, *flags):
     """The logits after each token, [tokens][vocabulary]. `flags` are those of `quire serve`."""
     result = run_probe(model, token_ids, *flags)
-    assert result.returncode == 0, result.stderr.decode()
+    assert result.returncode == 0, result.stderr.decode()[-300:]
     return np.frombuffer(result.stdout, np.float32).reshape(len(token_ids), -1)
 
 

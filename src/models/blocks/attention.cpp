@@ -3,38 +3,82 @@
 #include <cmath>
 
 #include "base/checked.h"
-#include "models/blocks/layers.h"
 
 namespace quire {
+namespace {
 
-Value attend(const Scope& scope, Value query, Value key, Value value, const AttentionOptions& options) {
+std::vector<float> head_norm(const Scope& scope, const AttentionOptions& options) {
+  if (options.qk_norm == QkNorm::by_head) return norm_weight(scope, options.head_size, options.norm);
+  return std::vector(options.qk_norm == QkNorm::unweighted ? options.head_size : 0, 1.0F);
+}
+
+// `prepare` names the cache and the inputs.
+Value prepare_and_attend(const Scope& scope, Builder& builder, PrepareAttention prepare,
+                         const AttentionOptions& options) {
+  prepare.heads = options.heads;
+  prepare.query_norm = head_norm(scope["q_norm"], options);
+  prepare.epsilon = options.norm.epsilon;
+  prepare.interleaved = options.interleaved;
+  prepare.query_growth = options.query_growth;
+  prepare.growth_period = options.growth_period;
+  if (options.rotations) prepare.rotations = options.rotations->id;
+
+  Attention op{.cache = prepare.cache,
+               .heads = options.heads,
+               .scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(options.head_size))),
+               .soft_cap = options.soft_cap,
+               .bidirectional = options.bidirectional};
+  if (options.sinks) op.sinks = scope.vector("sinks", options.heads);
+  op.query = builder.record(std::move(prepare), options.query_width()).id;
+  return builder.record(std::move(op), options.query_width());
+}
+
+}  // namespace
+
+int AttentionOptions::query_width() const { return checked_mul(heads, head_size, "the width of the queries"); }
+int AttentionOptions::key_width() const { return checked_mul(kv_heads, head_size, "the width of the keys"); }
+
+Heads project_heads(const Scope& scope, Value x, const AttentionOptions& options) {
+  return {linear(scope["q_proj"], x, options.query_width(), {.bias = options.qkv_bias}),
+          linear(scope["k_proj"], x, options.key_width(), {.bias = options.qkv_bias}),
+          linear(scope["v_proj"], x, options.key_width(), {.bias = options.qkv_bias})};
+}
+
+Heads project_fused_heads(const Scope& projection, Value x, const AttentionOptions& options) {
+  const int queries = options.query_width();
+  const int keys = options.key_width();
+  const int width = checked_add(queries, checked_mul(2, keys, "the width of the keys"), "the width of the heads");
+  const Value all = linear(projection, x, width, {.bias = options.qkv_bias});
+  return {all.columns(0, queries), all.columns(queries, keys), all.columns(queries + keys, keys)};
+}
+
+Value attend(const Scope& scope, Heads heads, const AttentionOptions& options) {
   if (options.heads % options.kv_heads != 0) {
     fail("the config's {} attention heads are not a multiple of its {} KV heads", options.heads, options.kv_heads);
   }
-  Builder& builder = *query.builder;
-  const int cache = builder.add_cache(options.kv_heads, options.head_size);
-
-  PrepareAttention prepare{.cache = cache, .heads = options.heads, .query = query.id, .key = key.id, .value = value.id};
-  if (options.rotations) prepare.rotations = options.rotations->id;
-  if (options.qk_norm_epsilon) {
-    prepare.query_norm = scope["q_norm"].vector("weight", options.head_size);
-    prepare.key_norm = scope["k_norm"].vector("weight", options.head_size);
-    prepare.epsilon = *options.qk_norm_epsilon;
+  if (options.qk_norm == QkNorm::whole) {
+    heads.query = norm(scope["q_norm"], heads.query, options.norm);
+    heads.key = norm(scope["k_norm"], heads.key, options.norm);
   }
-  const Value prepared = builder.record(std::move(prepare), query.width());
+  Builder& builder = *heads.query.builder;
+  const int cache =
+      builder.add_cache({.kv_heads = options.kv_heads, .head_size = options.head_size, .retention = options.retention});
+  return prepare_and_attend(scope, builder,
+                            {.cache = cache,
+                             .key_norm = head_norm(scope["k_norm"], options),
+                             .query = heads.query.id,
+                             .key = heads.key.id,
+                             .value = heads.value.id},
+                            options);
+}
 
-  const float scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(options.head_size)));
-  return builder.record(Attention{.cache = cache, .heads = options.heads, .scale = scale, .query = prepared.id},
-                        query.width());
+Value attend_to(const Scope& scope, Value query, int cache, const AttentionOptions& options) {
+  return prepare_and_attend(scope, *query.builder, {.cache = cache, .query = query.id}, options);
 }
 
 Value attention(const Scope& scope, Value x, const AttentionOptions& options) {
-  const int query_width = checked_mul(options.heads, options.head_size, "the width of the queries");
-  const int key_width = checked_mul(options.kv_heads, options.head_size, "the width of the keys");
-  const Value query = linear(scope["q_proj"], x, query_width, {.bias = options.qkv_bias});
-  const Value key = linear(scope["k_proj"], x, key_width, {.bias = options.qkv_bias});
-  const Value value = linear(scope["v_proj"], x, key_width, {.bias = options.qkv_bias});
-  return linear(scope["o_proj"], attend(scope, query, key, value, options), x.width(), {.bias = options.output_bias});
+  const Value attended = attend(scope, project_heads(scope, x, options), options);
+  return linear(scope["o_proj"], attended, x.width(), {.bias = options.output_bias});
 }
 
 }  // namespace quire

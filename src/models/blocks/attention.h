@@ -2,25 +2,55 @@
 
 #include <optional>
 
-#include "program/builder.h"
+#include "models/blocks/layers.h"
 
 namespace quire {
+
+// How queries and keys are RMS-normalised: not at all; by head, with the weights q_norm and k_norm or with none; or
+// over all heads at once.
+enum class QkNorm { none, by_head, unweighted, whole };
 
 struct AttentionOptions {
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
-  std::optional<float> scale;  // Unset: 1 / sqrt(head_size).
+  std::optional<double> scale;  // Unset: 1 / sqrt(head_size).
+  float soft_cap = 0;
+  Retention retention;
+  bool bidirectional = false;
+  bool sinks = false;
+
   std::optional<Value> rotations;
-  std::optional<float> qk_norm_epsilon;  // Set where `q_norm` and `k_norm` normalise each head.
+  bool interleaved = false;
+  float query_growth = 0;  // See PrepareAttention.
+  int growth_period = 0;
+  QkNorm qk_norm = QkNorm::none;
+  NormStyle norm;
+
   bool qkv_bias = false;
   bool output_bias = false;
+
+  int query_width() const;
+  int key_width() const;
 };
 
-// Causal attention over a new cache, for a family that makes its own projections.
-Value attend(const Scope& scope, Value query, Value key, Value value, const AttentionOptions& options);
+struct Heads {
+  Value query;
+  Value key;
+  Value value;
+};
 
-// `attend` between q_proj, k_proj and v_proj, and o_proj.
+// q_proj, k_proj and v_proj.
+Heads project_heads(const Scope& scope, Value x, const AttentionOptions& options);
+// The same from one matrix of all the queries' rows, then the keys', then the values'.
+Heads project_fused_heads(const Scope& projection, Value x, const AttentionOptions& options);
+
+// Attention over a new cache, the program's last, for a family that makes its own projections.
+Value attend(const Scope& scope, Heads heads, const AttentionOptions& options);
+// Attention over an earlier layer's cache.
+Value attend_to(const Scope& scope, Value query, int cache, const AttentionOptions& options);
+
+// `attend` between `project_heads` and o_proj.
 Value attention(const Scope& scope, Value x, const AttentionOptions& options);
 
 }  // namespace quire

@@ -1,19 +1,40 @@
 #pragma once
 
-#include <string_view>
+#include <optional>
 
 #include "program/builder.h"
 
 namespace quire {
 
-// Fails on a name, as configs spell it, that no op implements.
-Activation activation_named(const Config& config, std::string_view key, std::string_view otherwise);
+Value embed(Builder& builder, const TensorPtr& table, EmbedIndex index = EmbedIndex::token);
 
-Value embed(Builder& builder, const TensorPtr& table);
-Value embed_positions(Builder& builder, const TensorPtr& table);
+// x * factor, softly capped unless `cap` is 0. It records nothing where that changes nothing.
+Value scaled(Value x, double factor, float cap = 0);
+Value to_float32(Value x);
 
-Value rms_norm(const Scope& scope, Value x, float epsilon);
-Value layer_norm(const Scope& scope, Value x, float epsilon);
+Value activate(Activation activation, Value x);
+// activation(gate) * up
+Value gated(Activation activation, Value gate, Value up);
+
+// Of every `period` rows or columns, the `size` from `first`.
+struct Runs {
+  int first = 0;
+  int size = 0;
+  int period = 0;
+};
+Value pick_columns(Value x, Runs runs);
+
+struct NormStyle {
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  bool bias = false;
+  float offset = 0;  // Added to each stored weight.
+};
+std::vector<float> norm_weight(const Scope& scope, int size, const NormStyle& style);
+// Normalises each of `groups` runs on its own. They share the scope's weights.
+Value norm(const Scope& scope, Value x, const NormStyle& style, int groups = 1);
+// Likewise with `weight` for the whole row, or with none.
+Value norm(Value x, const NormStyle& style, int groups, std::vector<float> weight = {});
 
 struct LinearOptions {
   bool bias = false;
@@ -22,10 +43,29 @@ struct LinearOptions {
 };
 Value linear(const Scope& scope, Value x, int outputs, const LinearOptions& options = {});
 
+// In fp32, and never quantised below eight bits at load: the logits of a router or of a classifier.
+Value score(const Scope& scope, Value x, int outputs, bool bias = false);
+
+// A matrix that holds several projections, one after another or interleaved by head. Parts that are recorded together
+// become one product.
+class FusedProjection {
+ public:
+  FusedProjection(const Scope& scope, Value x, int outputs, bool bias);
+  Value part(Runs runs) const { return parts({runs}); }
+  Value parts(const std::vector<Runs>& all) const;  // Side by side.
+
+ private:
+  Value x_;
+  TensorPtr weight_;
+  std::vector<float> bias_;
+};
+
 // down_proj(activation(gate_proj(x)) * up_proj(x))
-Value gated_mlp(const Scope& scope, Value x, int inner, Activation activation, bool bias);
+Value gated_mlp(const Scope& scope, Value x, int inner, Activation activation, bool bias = false);
+// The same, from one matrix of the gate's rows and then the up's.
+Value fused_mlp(const Scope& gate_up, const Scope& down, Value x, int inner, Activation activation);
 
 // The logits. A tied head uses `embedding`, unless the checkpoint also stores a head that differs from it.
-Value output_head(const Scope& scope, Value x, const TensorPtr& embedding, bool tied);
+Value output_head(const Scope& scope, Value x, const TensorPtr& embedding, bool tied, bool bias = false);
 
 }  // namespace quire

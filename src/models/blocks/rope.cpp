@@ -1,12 +1,16 @@
 #include "models/blocks/rope.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "base/error.h"
+#include "models/blocks/settings.h"
 
 namespace quire {
 namespace {
+
+constexpr std::string_view kTrainedLength = "original_max_position_embeddings";
 
 float positive(const Config& config, std::string_view key, std::optional<double> otherwise = {}) {
   const double value = config.number(key, otherwise);
@@ -19,7 +23,7 @@ void scale_for_llama3(const Config& parameters, std::vector<float>& frequencies)
   const float factor = positive(parameters, "factor");
   const float low = positive(parameters, "low_freq_factor");
   const float high = positive(parameters, "high_freq_factor");
-  const float trained_length = positive(parameters, "original_max_position_embeddings");
+  const float trained_length = positive(parameters, kTrainedLength);
   for (float& frequency : frequencies) {
     const float turns = trained_length / (2 * std::numbers::pi_v<float> / frequency);
     if (turns <= low) {
@@ -41,34 +45,148 @@ void divide(const Config& parameters, const std::vector<double>& divisors, std::
   }
 }
 
-}  // namespace
+Config parameters_of(const Config& config) {
+  const Config all = config.child("rope_parameters");
+  return all.has("full_attention") ? all.child("full_attention") : all;
+}
 
-Value rope(Builder& builder, const Config& config, int head_size) {
-  const Config parameters = config.child("rope_parameters");
-  if (head_size % 2 != 0) fail("{}: the head size {} is odd, so RoPE cannot pair it", config.origin(), head_size);
-  if (parameters.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
-    fail(ErrorKind::unsupported, "{}: Quire lacks a partial_rotary_factor other than 1", config.origin());
-  }
+// Early Phi-3 configs call LongRoPE by two other names. M-RoPE gives text one position on all its axes.
+std::string type_of(const Config& parameters) {
+  const std::string type = parameters.text("rope_type", "default");
+  if (type == "su" || (type == "yarn" && parameters.has("long_factor"))) return "longrope";
+  return type == "mrope" ? "default" : type;
+}
 
-  // Rounded to fp32 where transformers rounds: at a far position a frequency's last bit moves the angle visibly.
-  const double theta = positive(parameters, "rope_theta", 10000);
+double trained_length(const Config& config, const Config& parameters) {
+  return positive(parameters.has(kTrainedLength) ? parameters : config, kTrainedLength);
+}
+
+double stretch_of(const Config& config, const Config& parameters) {
+  if (parameters.has("factor")) return positive(parameters, "factor");
+  return config.size("max_position_embeddings") / trained_length(config, parameters);
+}
+
+// Rounded to fp32 where transformers rounds: at a far position a frequency's last bit moves the angle visibly.
+std::vector<float> plain_frequencies(double theta, int size) {
   std::vector<float> frequencies;
-  for (int i = 0; i < head_size; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_size);
+  for (int i = 0; i < size; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(size);
     frequencies.push_back(1.0F / static_cast<float>(std::pow(theta, exponent)));
   }
+  return frequencies;
+}
 
-  const std::string type = parameters.text("rope_type", "default");
-  if (type == "llama3") {
-    scale_for_llama3(parameters, frequencies);
-  } else if (type == "linear") {
-    divide(parameters, std::vector<double>(frequencies.size(), positive(parameters, "factor")), frequencies);
-  } else if (type == "divisors") {
-    divide(parameters, parameters.numbers("divisors"), frequencies);
-  } else if (type != "default") {
-    fail(ErrorKind::unsupported, "{}: rope_type is '{}'; Quire has default, linear and llama3", config.origin(), type);
+double yarn_magnitude(double stretch, double weight) { return stretch <= 1 ? 1 : 0.1 * weight * std::log(stretch) + 1; }
+
+// Slows the frequencies that turn less than `beta_slow` times in the trained length, keeps those that turn more than
+// `beta_fast` times, and blends those between.
+void scale_for_yarn(const Config& config, const Config& parameters, double theta, Rotations& op) {
+  const double stretch = stretch_of(config, parameters);
+  const auto size = static_cast<double>(2 * op.frequencies.size());
+  const auto index_of = [&](double turns) {
+    return size * std::log(trained_length(config, parameters) / (2 * std::numbers::pi * turns)) / (2 * std::log(theta));
+  };
+  double low = index_of(positive(parameters, "beta_fast", 32));
+  double high = index_of(positive(parameters, "beta_slow", 1));
+  if (parameters.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
   }
-  return builder.record(Rotations{.frequencies = std::move(frequencies)}, head_size, DType::f32);
+  low = std::max(low, 0.0);
+  high = std::min(high, size - 1);
+  for (size_t i = 0; i < op.frequencies.size(); ++i) {
+    const double blend = std::clamp((static_cast<double>(i) - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+    op.frequencies[i] *= static_cast<float>(blend / stretch + 1 - blend);
+  }
+  const double own = parameters.number("mscale", 0);
+  const double all = parameters.number("mscale_all_dim", 0);
+  op.scale = real(
+      parameters, "attention_factor",
+      own != 0 && all != 0 ? yarn_magnitude(stretch, own) / yarn_magnitude(stretch, all) : yarn_magnitude(stretch, 1));
+}
+
+void scale_for_longrope(const Config& config, const Config& parameters, int length, Rotations& op) {
+  const double trained = trained_length(config, parameters);
+  const double stretch = stretch_of(config, parameters);
+  divide(parameters, parameters.numbers(length > trained ? "long_factor" : "short_factor"), op.frequencies);
+  op.scale =
+      real(parameters, "attention_factor", stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(trained)));
+}
+
+double dynamic_theta(const Config& config, const Config& parameters, double theta, int size, int length) {
+  const double stretch = positive(parameters, "factor");
+  const double excess = std::max(0.0, static_cast<double>(length) / config.size("max_position_embeddings") - 1);
+  return theta * std::pow(1 + stretch * excess, size / (size - 2.0));
+}
+
+// LongRoPE and dynamic NTK depend on a length. It is the explicit --max-model-len, so that no request changes them.
+Value record_rope(Builder& builder, const Config& config, const Config& parameters, int head_size, double theta) {
+  const std::string type = type_of(parameters);
+  const double share = parameters.number("partial_rotary_factor", config.number("partial_rotary_factor", 1));
+  const int size = share > 0 && share <= 1 ? static_cast<int>(head_size * share) : 0;
+  if (size == 0 || size % 2 != 0) {
+    fail("{}: a partial_rotary_factor of {} leaves RoPE no whole number of pairs in a head of {}", config.origin(),
+         share, head_size);
+  }
+  const int length = builder.numerics().max_length.value_or(0);
+  if (type == "dynamic") theta = dynamic_theta(config, parameters, theta, size, length);
+
+  Rotations op{.frequencies = plain_frequencies(theta, type == "proportional" ? head_size : size)};
+  if (type == "llama3") {
+    scale_for_llama3(parameters, op.frequencies);
+  } else if (type == "yarn") {
+    scale_for_yarn(config, parameters, theta, op);
+  } else if (type == "longrope") {
+    scale_for_longrope(config, parameters, length, op);
+  } else if (type == "linear" || type == "proportional") {
+    const float factor = positive(parameters, "factor", type == "linear" ? std::nullopt : std::optional(1.0));
+    for (float& frequency : op.frequencies) frequency /= factor;
+    std::fill(op.frequencies.begin() + size / 2, op.frequencies.end(), 0.0F);
+  } else if (type == "divisors") {
+    divide(parameters, parameters.numbers("divisors"), op.frequencies);
+  } else if (type != "default" && type != "dynamic") {
+    fail(ErrorKind::unsupported,
+         "{}: rope_type is '{}'; Quire has default, linear, dynamic, llama3, yarn, longrope, proportional and mrope",
+         config.origin(), type);
+  }
+  const auto width = static_cast<int>(2 * op.frequencies.size());
+  return builder.record(std::move(op), width, DType::f32);
+}
+
+}  // namespace
+
+double rope_theta(const Config& config) {
+  return positive(parameters_of(config), "rope_theta", config.number("rope_theta", 10000));
+}
+
+Value rope(Builder& builder, const Config& config, int head_size, std::optional<double> theta) {
+  return record_rope(builder, config, parameters_of(config), head_size, theta.value_or(rope_theta(config)));
+}
+
+Value sliding_rope(Builder& builder, const Config& config, int head_size, double theta) {
+  const Config parameters = config.child("rope_parameters").child("sliding_attention");
+  return record_rope(builder, config, parameters, head_size, positive(parameters, "rope_theta", theta));
+}
+
+double yarn_score_factor(const Config& config) {
+  const Config parameters = parameters_of(config);
+  if (type_of(parameters) != "yarn") return 1;
+  return std::pow(yarn_magnitude(stretch_of(config, parameters), parameters.number("mscale_all_dim", 0)), 2);
+}
+
+ContextLengths context_lengths(const Config& config, int positions) {
+  const Config parameters = parameters_of(config);
+  const std::string type = type_of(parameters);
+  const auto at_least_positions = [&](double length) {
+    return static_cast<int>(std::clamp<double>(length, positions, INT32_MAX));
+  };
+  if (type == "longrope")
+    return {static_cast<int>(std::min<double>(trained_length(config, parameters), positions)), positions};
+  if (type == "dynamic" || type == "linear")
+    return {positions, at_least_positions(positions * double{positive(parameters, "factor")})};
+  if (type == "yarn")
+    positions = at_least_positions(trained_length(config, parameters) * stretch_of(config, parameters));
+  return {positions, positions};
 }
 
 }  // namespace quire

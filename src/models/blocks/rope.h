@@ -4,7 +4,24 @@
 
 namespace quire {
 
-// Each token's rotations for heads of `head_size`, as the config's `rope_parameters` say. Layers share the result.
-Value rope(Builder& builder, const Config& config, int head_size);
+// Each token's rotations for heads of `head_size`, as the config's `rope_parameters` say for layers of full attention.
+// Layers share the result. `theta` stands in for the config's base.
+Value rope(Builder& builder, const Config& config, int head_size, std::optional<double> theta = {});
+
+// Those for sliding layers that have parameters of their own, which are by default unscaled, with the base `theta`.
+Value sliding_rope(Builder& builder, const Config& config, int head_size, double theta);
+
+// The base of `rope`.
+double rope_theta(const Config& config);
+
+// What DeepSeek's YaRN multiplies attention scores by, apart from the rotations' own scale.
+double yarn_score_factor(const Config& config);
+
+struct ContextLengths {
+  int usual = 0;
+  int longest = 0;  // What --max-model-len may ask for.
+};
+// From the config's number of positions and the RoPE scaling that stretches it.
+ContextLengths context_lengths(const Config& config, int positions);
 
 }  // namespace quire

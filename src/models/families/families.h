@@ -4,10 +4,45 @@
 
 namespace quire {
 
-// Each records its model and returns the logits.
+// Each records its model and returns its output rows.
+Value bert(Builder& b, const Config& c);
+Value chatglm(Builder& b, const Config& c);
+Value cohere(Builder& b, const Config& c);
+Value cohere2(Builder& b, const Config& c);
+Value deepseek_v2(Builder& b, const Config& c);
+Value deepseek_v3(Builder& b, const Config& c);
+Value gemma(Builder& b, const Config& c);
+Value gemma2(Builder& b, const Config& c);
+Value gemma3(Builder& b, const Config& c);
+Value gemma4(Builder& b, const Config& c);
+Value glm(Builder& b, const Config& c);
+Value glm4(Builder& b, const Config& c);
+Value glm4_moe(Builder& b, const Config& c);
+Value gpt2(Builder& b, const Config& c);
+Value gpt_oss(Builder& b, const Config& c);
+Value granite(Builder& b, const Config& c);
+Value internlm2(Builder& b, const Config& c);
+Value kimi_linear(Builder& b, const Config& c);
+Value laguna(Builder& b, const Config& c);
 Value llama(Builder& b, const Config& c);
+Value llama4(Builder& b, const Config& c);
+Value minicpm(Builder& b, const Config& c);
+Value minicpm3(Builder& b, const Config& c);
+Value minimax_m2(Builder& b, const Config& c);
+Value mistral(Builder& b, const Config& c);
+Value mixtral(Builder& b, const Config& c);
+Value olmo2(Builder& b, const Config& c);
+Value olmo3(Builder& b, const Config& c);
+Value opt(Builder& b, const Config& c);
+Value phi(Builder& b, const Config& c);
+Value phi3(Builder& b, const Config& c);
 Value qwen2(Builder& b, const Config& c);
 Value qwen3(Builder& b, const Config& c);
-Value gpt2(Builder& b, const Config& c);
+Value qwen3_5(Builder& b, const Config& c);
+Value qwen3_5_moe(Builder& b, const Config& c);
+Value qwen3_moe(Builder& b, const Config& c);
+Value qwen3_next(Builder& b, const Config& c);
+Value roberta(Builder& b, const Config& c);
+Value stablelm(Builder& b, const Config& c);
 
 }  // namespace quire

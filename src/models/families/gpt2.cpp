@@ -1,8 +1,7 @@
 #include <cmath>
 
 #include "base/checked.h"
-#include "models/blocks/attention.h"
-#include "models/blocks/layers.h"
+#include "models/blocks/decoder.h"
 #include "models/families/families.h"
 
 namespace quire {
@@ -12,7 +11,7 @@ Value gpt2(Builder& b, const Config& c) {
   const int heads = c.size("n_head");
   if (hidden % heads != 0) fail("{}: n_embd {} is not a multiple of n_head {}", c.origin(), hidden, heads);
   const int inner = c.size("n_inner", checked_mul(4, hidden, "4 * n_embd"));
-  const auto epsilon = static_cast<float>(c.number("layer_norm_epsilon", 1e-5));
+  const NormStyle style{NormKind::layer, real(c, "layer_norm_epsilon", 1e-5), true};
   const double scale = c.flag("scale_attn_weights", true) ? std::sqrt(static_cast<double>(heads) / hidden) : 1;
   const bool scale_by_layer = c.flag("scale_attn_by_inverse_layer_idx", false);
   const LinearOptions conv{.bias = true, .role = MatrixRole::transposed_projection};
@@ -23,23 +22,22 @@ Value gpt2(Builder& b, const Config& c) {
   const Scope model = b[b["wte"].has("weight") ? "" : "transformer"];
   const TensorPtr embedding = model["wte"].matrix(c.size("vocab_size"), hidden, MatrixRole::table);
   Value x = embed(b, embedding);
-  x += embed_positions(b, model["wpe"].matrix(c.size("n_positions"), hidden, MatrixRole::table));
+  x += embed(b, model["wpe"].matrix(c.size("n_positions"), hidden, MatrixRole::table), EmbedIndex::position);
   for (int index = 0; index < c.size("n_layer"); ++index) {
     const Scope layer = model["h"][index];
-    const Value qkv = linear(layer["attn.c_attn"], layer_norm(layer["ln_1"], x, epsilon), 3 * hidden, conv);
-    const Value query = qkv.columns(0, hidden);
-    const Value key = qkv.columns(hidden, hidden);
-    const Value value = qkv.columns(2 * hidden, hidden);
+    const Value qkv = linear(layer["attn.c_attn"], norm(layer["ln_1"], x, style), 3 * hidden, conv);
+    const Heads parts{qkv.columns(0, hidden), qkv.columns(hidden, hidden), qkv.columns(2 * hidden, hidden)};
     const AttentionOptions options{.heads = heads,
                                    .kv_heads = heads,
                                    .head_size = hidden / heads,
-                                   .scale = static_cast<float>(scale_by_layer ? scale / (index + 1) : scale)};
-    x += linear(layer["attn.c_proj"], attend(layer["attn"], query, key, value, options), hidden, conv);
-    const Value expanded = linear(layer["mlp.c_fc"], layer_norm(layer["ln_2"], x, epsilon), inner, activated);
+                                   .scale = scale_by_layer ? scale / (index + 1) : scale};
+    x += linear(layer["attn.c_proj"], attend(layer["attn"], parts, options), hidden, conv);
+    const Value expanded = linear(layer["mlp.c_fc"], norm(layer["ln_2"], x, style), inner, activated);
     x += linear(layer["mlp.c_proj"], expanded, hidden, conv);
   }
-  return output_head(b["lm_head"], layer_norm(model["ln_f"], x, epsilon), embedding,
-                     c.flag("tie_word_embeddings", true));
+  x = norm(model["ln_f"], x, style);
+  return task_output(x, c,
+                     [&] { return output_head(b["lm_head"], x, embedding, c.flag("tie_word_embeddings", true)); });
 }
 
 }  // namespace quire

@@ -1,0 +1,86 @@
+#include "models/blocks/decoder.h"
+
+#include "base/error.h"
+#include "base/json.h"
+
+namespace quire {
+
+// A checkpoint of the bare model, as embedders are saved, lacks the outer module's name.
+Decoder::Decoder(Builder& b, const Config& c)
+    : builder(b),
+      config(c),
+      model(b[b["embed_tokens"].has("weight") ? "" : "model"]),
+      hidden(c.size("hidden_size")),
+      layers(c.size("num_hidden_layers")),
+      embedding(model["embed_tokens"].matrix(c.size("vocab_size"), hidden, MatrixRole::table)),
+      style{.epsilon = real(c, "rms_norm_eps", 1e-6)},
+      activation(activation_named(c, c.has("hidden_activation") ? "hidden_activation" : "hidden_act", "silu")) {
+  require_setting(c, "is_causal", "true");
+}
+
+Value Decoder::run(const Block& mix, const Block& feed) const {
+  Value x = start();
+  for (int index = 0; index < layers; ++index) {
+    const Scope own = layer(index);
+    x += scaled(mix(own, index, normed(own["input_layernorm"], x)), residual_scale);
+    x += scaled(feed(own, index, normed(own["post_attention_layernorm"], x)), residual_scale);
+  }
+  return finish(x);
+}
+
+Value Decoder::start() const { return scaled(embed(builder, embedding), embedding_scale); }
+
+Value Decoder::finish(Value x, const std::string& norm_name) const {
+  x = normed(model[norm_name], x);
+  return task_output(x, config, [&] {
+    const bool tied = config.flag("tie_word_embeddings", false);
+    return scaled(output_head(builder["lm_head"], x, embedding, tied, head_bias), logit_scale, logit_cap);
+  });
+}
+
+AttentionOptions Decoder::heads() const {
+  const int count = config.size("num_attention_heads");
+  if (count > hidden) fail("{}: num_attention_heads is {}, more than hidden_size", config.origin(), count);
+  const bool bias = config.flag("attention_bias", false);
+  return {.heads = count,
+          .kv_heads = config.size("num_key_value_heads", count),
+          .head_size = config.size("head_dim", hidden / count),
+          .norm = style,
+          .qkv_bias = bias,
+          .output_bias = bias};
+}
+
+AttentionOptions Decoder::rotating_heads() const {
+  AttentionOptions options = heads();
+  options.rotations = rope(builder, config, options.head_size);
+  return options;
+}
+
+Retention Decoder::window_if(bool is_sliding) const {
+  return {.window = is_sliding ? config.size("sliding_window") : 0};
+}
+
+Value Decoder::mlp(const Scope& scope, Value x) const {
+  return gated_mlp(scope, x, config.size("intermediate_size"), activation, mlp_bias);
+}
+
+Decoder::Block Decoder::attention_block(const AttentionOptions& options) {
+  return [options](const Scope& own, int /*index*/, Value x) { return attention(own["self_attn"], x, options); };
+}
+
+Decoder::Block Decoder::mlp_block() const {
+  return [this](const Scope& own, int /*index*/, Value x) { return mlp(own["mlp"], x); };
+}
+
+Value task_output(Value x, const Config& config, const std::function<Value()>& logits) {
+  Builder& builder = *x.builder;
+  if (builder.numerics().task == Task::embed) return to_float32(x);
+  return builder.numerics().task == Task::classify ? score(builder["score"], x, label_count(config)) : logits();
+}
+
+int label_count(const Config& config) {
+  const auto named = static_cast<int>(config.child("id2label").json().size());
+  return named > 0 ? named : config.size("num_labels", 2);
+}
+
+}  // namespace quire

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "program/builder.h"
+
+namespace quire {
+
+// A causal convolution of each column over its last few inputs, and then SiLU. `weights` is [column][tap].
+Value short_convolution(Value x, std::vector<float> weights);
+
+struct DeltaInputs {
+  int key_heads = 0;
+  int value_heads = 0;
+  Value query;
+  Value key;
+  Value value;
+  Value decay;  // For each value head, or for each of its key elements.
+  Value beta;
+};
+
+// The gated delta rule, with the scope's A_log and dt_bias.
+Value delta_rule(const Scope& scope, const DeltaInputs& inputs);
+
+}  // namespace quire

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "program/builder.h"
+
+namespace quire {
+
+struct LatentOptions {
+  std::optional<Value> rotations;
+  bool interleaved = true;
+  double score_factor = 1;
+};
+
+// Multi-head latent attention, with the config's DeepSeek-style sizes. The cache holds one compressed entry a token.
+// The keys' expansion is absorbed into the queries and the values' is applied after attention, in prefill too.
+Value latent_attention(const Scope& scope, Value x, const Config& config, const LatentOptions& options);
+
+}  // namespace quire

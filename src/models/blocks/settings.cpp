@@ -1,0 +1,66 @@
+#include "models/blocks/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/json.h"
+
+namespace quire {
+namespace {
+
+bool listed_as(const Config& config, std::string_view key, int layer, std::string_view yes, std::string_view no) {
+  const std::vector<std::string> types = config.texts(key);
+  if (layer >= std::ssize(types)) fail("{}: {} has no entry for layer {}", config.origin(), key, layer);
+  if (types[layer] != yes && types[layer] != no) {
+    fail(ErrorKind::unsupported, "{}: {} has '{}', where this family has {} and {}", config.origin(), key, types[layer],
+         yes, no);
+  }
+  return types[layer] == yes;
+}
+
+}  // namespace
+
+Activation activation_named(const Config& config, std::string_view key, std::string_view otherwise) {
+  const std::string name = config.text(key, otherwise);
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::gelu_tanh;
+  if (name == "gelu") return Activation::gelu;
+  if (name == "relu") return Activation::relu;
+  fail(ErrorKind::unsupported, "{}: {} is '{}', an activation that Quire lacks", config.origin(), key, name);
+}
+
+float real(const Config& config, std::string_view key, std::optional<double> otherwise) {
+  return static_cast<float>(config.number(key, otherwise));
+}
+
+int count(const Config& config, std::string_view key, int otherwise) {
+  if (!config.has(key)) return otherwise;
+  return config.number(key) == 0 ? 0 : config.size(key);
+}
+
+bool has_setting(const Config& config, std::string_view key, std::string_view json) {
+  const Json* value = find_member(config.json(), key);
+  return value != nullptr && *value == parse_json(json, key);
+}
+
+void require_setting(const Config& config, std::string_view key, std::string_view json) {
+  const Json* value = find_member(config.json(), key);
+  if (value == nullptr || has_setting(config, key, json)) return;
+  fail(ErrorKind::unsupported, "{}: {} is {}, but Quire has only {} for this family", config.origin(), key,
+       dump_json(*value), json);
+}
+
+bool lists_layer(const Config& config, std::string_view key, int layer) {
+  return std::ranges::count(config.integers(key), layer) > 0;
+}
+
+bool layer_is(const Config& config, int layer, std::string_view type, bool otherwise) {
+  return config.has("layer_types") ? listed_as(config, "layer_types", layer, type, "full_attention") : otherwise;
+}
+
+bool layer_is_sparse(const Config& config, int layer, bool otherwise) {
+  return config.has("mlp_layer_types") ? listed_as(config, "mlp_layer_types", layer, "sparse", "dense") : otherwise;
+}
+
+}  // namespace quire

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "program/ops.h"
+
+namespace quire {
+
+// Fails on a name, as configs spell it, that no op implements.
+Activation activation_named(const Config& config, std::string_view key, std::string_view otherwise);
+
+float real(const Config& config, std::string_view key, std::optional<double> otherwise = {});
+
+// A size that may be 0.
+int count(const Config& config, std::string_view key, int otherwise = 0);
+
+bool has_setting(const Config& config, std::string_view key, std::string_view json);
+
+// Fails where the config gives `key` a value other than `json`, since Quire has only that arithmetic.
+void require_setting(const Config& config, std::string_view key, std::string_view json);
+
+// Whether the list `key` holds `layer`.
+bool lists_layer(const Config& config, std::string_view key, int layer);
+
+// Whether `layer_types` calls the layer `type` rather than "full_attention"; `otherwise` where there is no such list.
+bool layer_is(const Config& config, int layer, std::string_view type, bool otherwise);
+
+// Whether `mlp_layer_types` calls the layer "sparse" rather than "dense"; likewise.
+bool layer_is_sparse(const Config& config, int layer, bool otherwise);
+
+}  // namespace quire

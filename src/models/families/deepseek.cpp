@@ -1,0 +1,121 @@
+// DeepSeek V2 and V3, and the families that share their mixture of experts.
+
+#include "base/checked.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/delta_net.h"
+#include "models/blocks/latent_attention.h"
+#include "models/blocks/mixture.h"
+#include "models/families/families.h"
+
+namespace quire {
+namespace {
+
+// Where a family keeps its mixture, and what its config calls the settings.
+struct Spelling {
+  const char* scope = "mlp";
+  const char* experts = "n_routed_experts";
+  const char* chosen = "num_experts_per_tok";
+  const char* shared = "n_shared_experts";
+  const char* groups = "n_group";
+  const char* normalise = "norm_topk_prob";
+};
+
+// V3 scores by sigmoid, with a bias that only steers the choice. V2 scores by softmax.
+Decoder::Block mixture_block(const Decoder& d, Scoring scoring, const Spelling& keys = {}) {
+  require_setting(d.config, "scoring_func", scoring == Scoring::softmax ? R"("softmax")" : R"("sigmoid")");
+  require_setting(d.config, "moe_layer_freq", "1");
+  return [&d, scoring, keys](const Scope& layer, int index, Value x) {
+    const Config& c = d.config;
+    const Scope scope = layer[keys.scope];
+    if (!layer_is_sparse(c, index, index >= count(c, "first_k_dense_replace"))) {
+      return d.mlp(scope["up_proj"].has("weight") ? scope : layer["mlp"], x);
+    }
+    const ExpertsOptions style{c.size(keys.experts), c.size("moe_intermediate_size"), d.activation};
+    Route how{.scoring = scoring, .normalise = c.flag(keys.normalise), .scale = real(c, "routed_scaling_factor")};
+    if (scoring == Scoring::sigmoid) {
+      how.bias = scope["gate"].vector("e_score_correction_bias", style.count);
+      how.group_leaders = 2;
+    }
+    if (c.text("topk_method", "") != "greedy") {
+      how.groups = c.size(keys.groups, 1);
+      how.kept_groups = c.size("topk_group", 1);
+    }
+    Value sum = mixture(scope, x, c.size(keys.chosen), std::move(how), style);
+    const int shared = checked_mul(count(c, keys.shared), style.inner, "the width of the shared experts");
+    if (shared > 0) sum += gated_mlp(scope["shared_experts"], x, shared, d.activation);
+    return sum;
+  };
+}
+
+Value latent_decoder(Builder& b, const Config& c, Scoring scoring) {
+  const Decoder d(b, c);
+  const LatentOptions options{rope(b, c, c.size("qk_rope_head_dim")), c.flag("rope_interleave", true),
+                              yarn_score_factor(c)};
+  const auto mix = [&](const Scope& layer, int /*index*/, Value x) {
+    return latent_attention(layer["self_attn"], x, c, options);
+  };
+  return d.run(mix, mixture_block(d, scoring));
+}
+
+// Kimi Delta Attention: the delta rule with a decay for each key element.
+Value kimi_delta(const Decoder& d, const Scope& scope, Value x) {
+  constexpr std::string_view kWhat = "the width of the linear heads";
+  const Config& c = d.config;
+  const Config own = c.child("linear_attn_config");
+  const int heads = own.size("num_heads", c.size("linear_num_heads"));
+  const int size = own.size("head_dim", c.size("linear_head_dim"));
+  const int taps = own.size("short_conv_kernel_size", c.size("linear_conv_kernel_dim"));
+  const int width = checked_mul(heads, size, kWhat);
+  const Heads projected = project_heads(scope, x, {.heads = heads, .kv_heads = heads, .head_size = size});
+  const Value decay = linear(scope["f_a_proj"], x, size);
+  const Value gate = linear(scope["g_a_proj"], x, size);
+  const Value beta = linear(scope["b_proj"], x, heads);
+  const auto convolved = [&](Value in, const char* name) {
+    return short_convolution(in, scope[name].vector("weight", checked_mul(width, taps, kWhat)));
+  };
+  const Value out =
+      delta_rule(scope, {heads, heads, convolved(projected.query, "q_conv1d"), convolved(projected.key, "k_conv1d"),
+                         convolved(projected.value, "v_conv1d"), linear(scope["f_b_proj"], decay, width), beta});
+  const Value normed = norm(scope["o_norm"], out, d.style, heads);
+  return linear(scope["o_proj"], gated(Activation::sigmoid, linear(scope["g_b_proj"], gate, width), normed), x.width());
+}
+
+}  // namespace
+
+Value deepseek_v2(Builder& b, const Config& c) {
+  // The maker's code would then leave out routed_scaling_factor, and transformers ignores the setting.
+  require_setting(c, "norm_topk_prob", "false");
+  if (c.text("topk_method") != "greedy") require_setting(c, "topk_method", R"("group_limited_greedy")");
+  return latent_decoder(b, c, Scoring::softmax);
+}
+
+Value deepseek_v3(Builder& b, const Config& c) {
+  require_setting(c, "topk_method", R"("noaux_tc")");
+  return latent_decoder(b, c, Scoring::sigmoid);
+}
+
+Value glm4_moe(Builder& b, const Config& c) {
+  const Decoder d(b, c);
+  AttentionOptions options = d.rotating_heads();
+  options.output_bias = false;
+  options.qk_norm = c.flag("use_qk_norm", false) ? QkNorm::by_head : QkNorm::none;
+  return d.run(Decoder::attention_block(options), mixture_block(d, Scoring::sigmoid));
+}
+
+// Its latent layers have no RoPE, and its lists count layers from 1.
+Value kimi_linear(Builder& b, const Config& c) {
+  require_setting(c, "hidden_act", R"("silu")");
+  require_setting(c, "mla_use_nope", "true");
+  require_setting(c, "moe_router_activation_func", R"("sigmoid")");
+  const Decoder d(b, c);
+  const auto mix = [&](const Scope& layer, int index, Value x) {
+    const bool is_linear =
+        layer_is(c, index, "linear_attention", lists_layer(c.child("linear_attn_config"), "kda_layers", index + 1));
+    return is_linear ? kimi_delta(d, layer["self_attn"], x) : latent_attention(layer["self_attn"], x, c, {});
+  };
+  return d.run(mix, mixture_block(d, Scoring::sigmoid,
+                                  {"block_sparse_moe", "num_experts", "num_experts_per_token", "num_shared_experts",
+                                   "num_expert_group", "moe_renormalize"}));
+}
+
+}  // namespace quire

@@ -1,0 +1,71 @@
+#include "models/pooling.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/model_config.h"
+#include "models/family.h"
+
+namespace quire {
+namespace {
+
+Pooling pooling_named(std::string_view name, const Config& origin) {
+  if (name == "cls" || name == "cls_token") return Pooling::first;
+  if (name == "mean" || name == "mean_tokens") return Pooling::mean;
+  if (name == "lasttoken") return Pooling::last;
+  fail(ErrorKind::unsupported, "{}: the pooling is '{}', but Quire has cls, mean and lasttoken", origin.origin(), name);
+}
+
+// Older files have a flag for each mode.
+Pooling read_pooling(const Config& config) {
+  if (!config.flag("include_prompt", true)) {
+    fail(ErrorKind::unsupported, "{}: include_prompt is false, but Quire pools every token", config.origin());
+  }
+  constexpr std::string_view kFlag = "pooling_mode_";
+  std::string modes = config.text("pooling_mode", "");
+  for (const auto& [key, value] : config.json().items()) {
+    if (key.starts_with(kFlag) && config.flag(key, false))
+      modes += (modes.empty() ? "" : " and ") + key.substr(kFlag.size());
+  }
+  return pooling_named(modes, config);
+}
+
+}  // namespace
+
+SentenceSettings sentence_settings(const Checkpoint& checkpoint) {
+  const Config& config = checkpoint.config();
+  if (config.has("pooling_mode")) return {.pooling = pooling_named(config.text("pooling_mode"), config)};
+  const std::filesystem::path list = checkpoint.folder() / "modules.json";
+  if (checkpoint.folder().empty() || !std::filesystem::exists(list)) return {};
+
+  const Config own = read_optional_config(checkpoint.folder() / "sentence_bert_config.json");
+  SentenceSettings settings{.normalise = false, .lower_case = own.flag("do_lower_case", false)};
+  if (own.has("max_seq_length")) settings.max_length = own.size("max_seq_length");
+  for (const Json& entry : read_json_file(list)) {
+    const Config module(std::make_shared<Json>(entry), list.string());
+    const std::string type = module.text("type");
+    if (type.ends_with(".Pooling")) {
+      const std::filesystem::path folder = std::filesystem::path(module.text("path")).filename();
+      settings.pooling = read_pooling(read_config(checkpoint.folder() / folder / "config.json"));
+    } else if (type.ends_with(".Normalize")) {
+      settings.normalise = true;
+    } else if (!type.ends_with(".Transformer")) {
+      fail(ErrorKind::unsupported, "{}: Quire lacks the module {}", list.string(), type);
+    }
+  }
+  return settings;
+}
+
+Task task_of(const Checkpoint& checkpoint) {
+  const Family& family = family_of(checkpoint.config());
+  const std::vector<std::string> names = checkpoint.config().texts("architectures");
+  const auto is_named = [&](std::string_view ending) {
+    return std::ranges::any_of(
+        names, [&](const std::string& name) { return name != family.architecture && name.ends_with(ending); });
+  };
+  if (is_named("ForSequenceClassification")) return Task::classify;
+  return family.is_encoder || is_named("Model") || sentence_settings(checkpoint).pooling ? Task::embed : Task::generate;
+}
+
+}  // namespace quire
