@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/config.h"
+#include "text/tokenizer/bert_steps.h"
+#include "text/tokenizer/character_map.h"
 #include "text/tokenizer/gguf_splits.h"
 #include "text/tokenizer/parts.h"
 
@@ -29,16 +31,24 @@ void for_each_text(const Config& file, std::string_view key, const Visit& visit)
   }
 }
 
+// The converter marks the start of a word, as SentencePiece does, where WordPiece marks its continuation.
+std::string word_piece_spelling(const std::string& stored, int64_t type) {
+  if (stored.starts_with(steps::kSpaceMark)) return stored.substr(steps::kSpaceMark.size());
+  const bool is_marker = type != kNormal || (stored.starts_with('[') && stored.ends_with(']'));
+  return is_marker ? stored : "##" + stored;
+}
+
 // Reads the vocabulary and the added tokens, and returns each token's type.
-std::vector<int64_t> read_tokens(const Config& file, TokenizerParts& parts) {
+std::vector<int64_t> read_tokens(const Config& file, bool is_word_piece, TokenizerParts& parts) {
   std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
   const bool typed = !types.empty();
   TokenStrings spellings;
   TokenId id = 0;
-  for_each_text(file, "tokenizer.ggml.tokens", [&](const std::string& spelling) {
+  for_each_text(file, "tokenizer.ggml.tokens", [&](const std::string& stored) {
     if (!typed) types.push_back(kNormal);
     if (id >= std::ssize(types)) fail("tokenizer.ggml.token_type is shorter than tokenizer.ggml.tokens");
     const int64_t type = types[id];
+    const std::string spelling = is_word_piece ? word_piece_spelling(stored, type) : stored;
     // Converters pad the vocabulary to the embedding's rows with made-up tokens.
     const bool is_padding = type == kUnused && spelling.starts_with("[PAD");
     spellings.set(id, is_padding ? "" : spelling);
@@ -58,11 +68,16 @@ void read_merges(const Config& file, TokenizerParts& parts) {
   });
 }
 
+std::vector<double> read_scores(const Config& file, const Vocabulary& vocabulary) {
+  std::vector<double> scores = file.numbers("tokenizer.ggml.scores");
+  if (std::ssize(scores) < vocabulary.size()) fail("tokenizer.ggml.scores is shorter than tokenizer.ggml.tokens");
+  return scores;
+}
+
 // SentencePiece joins any two neighbours that spell a token, the best score first.
 void derive_merges(const Config& file, const std::vector<int64_t>& types, TokenizerParts& parts) {
   const Vocabulary& vocabulary = parts.vocabulary;
-  const std::vector<double> scores = file.numbers("tokenizer.ggml.scores");
-  if (std::ssize(scores) < vocabulary.size()) fail("tokenizer.ggml.scores is shorter than tokenizer.ggml.tokens");
+  const std::vector<double> scores = read_scores(file, vocabulary);
   std::vector<double> ranked = scores;
   std::sort(ranked.begin(), ranked.end(), std::greater());
   for (TokenId id = 0; id < vocabulary.size(); ++id) {
@@ -115,7 +130,51 @@ std::optional<TokenId> token_named(const Config& file, std::string_view name, co
   return static_cast<TokenId>(ids[0]);
 }
 
-void read_named_tokens(const Config& file, bool adds_bos, TokenizerParts& parts) {
+TokenId needed_token(const Config& file, std::string_view name, std::string_view usual, const Vocabulary& vocabulary) {
+  std::optional<TokenId> id = token_named(file, name, vocabulary);
+  if (!id) id = vocabulary.find(usual);
+  if (!id) fail("tokenizer.ggml.{}_token_id is missing, and there is no token {}", name, usual);
+  return *id;
+}
+
+void read_word_piece(const Config& file, TokenizerParts& parts) {
+  const bool lowercase = file.flag("tokenizer.ggml.normalizer.lowercase", true);
+  steps::add_bert_normalizers(
+      {.strip_accents = file.flag("tokenizer.ggml.normalizer.strip_accents", lowercase), .lowercase = lowercase},
+      parts.normalizers);
+  steps::add_bert_pre_tokenizers(parts.pre_tokenizers);
+  parts.word_piece = {.unknown = needed_token(file, "unknown", "[UNK]", parts.vocabulary)};
+  parts.decoders = {steps::from_word_piece(parts.word_piece->continuation, true)};
+  parts.strips_leading_space = true;
+  parts.prefix = {
+      needed_token(file, file.has("tokenizer.ggml.cls_token_id") ? "cls" : "bos", "[CLS]", parts.vocabulary)};
+  parts.suffix = {needed_token(file, "seperator", "[SEP]", parts.vocabulary)};
+  parts.set_pair(parts.suffix, true);
+}
+
+void read_unigram(const Config& file, TokenizerParts& parts) {
+  const std::vector<int64_t> map = file.integers("tokenizer.ggml.precompiled_charsmap");
+  if (!map.empty()) parts.normalizers.push_back(steps::character_map(std::string(map.begin(), map.end())));
+  if (file.flag("tokenizer.ggml.remove_extra_whitespaces", false)) {
+    parts.normalizers.push_back(steps::replace(Pattern::regex(" +"), " "));
+    parts.normalizers.push_back(steps::replace(Pattern::regex(R"(\A | \z)"), ""));
+  }
+  set_sentencepiece_steps(file.flag("tokenizer.ggml.add_space_prefix", false), parts);
+  parts.unigram = {.scores = read_scores(file, parts.vocabulary),
+                   .unknown = needed_token(file, "unknown", "<unk>", parts.vocabulary)};
+}
+
+// GGUF has no template for a pair. RoBERTa's family, which wraps a text at both ends, doubles the token between two.
+void infer_pair(const Config& file, TokenizerParts& parts) {
+  if (parts.suffix.empty()) return parts.set_pair(parts.prefix, false);
+  std::vector<TokenId> between = parts.suffix;
+  if (file.flag("tokenizer.ggml.add_sep_token", !parts.prefix.empty())) {
+    between.push_back(token_named(file, "seperator", parts.vocabulary).value_or(parts.suffix[0]));
+  }
+  parts.set_pair(std::move(between), false);
+}
+
+void read_named_tokens(const Config& file, bool adds_bos, bool adds_eos, TokenizerParts& parts) {
   const auto named = [&](std::string_view name) { return token_named(file, name, parts.vocabulary); };
   const std::array<std::pair<const char*, const char*>, 6> names = {
       {{"bos", "bos_token"},
@@ -128,7 +187,7 @@ void read_named_tokens(const Config& file, bool adds_bos, TokenizerParts& parts)
     if (const auto id = named(key)) parts.named_tokens[name] = parts.vocabulary[*id];
   }
   if (const auto id = named("bos"); id && file.flag("tokenizer.ggml.add_bos_token", adds_bos)) parts.prefix = {*id};
-  if (const auto id = named("eos"); id && file.flag("tokenizer.ggml.add_eos_token", false)) parts.suffix = {*id};
+  if (const auto id = named("eos"); id && file.flag("tokenizer.ggml.add_eos_token", adds_eos)) parts.suffix = {*id};
 
   for (const std::string_view key : {"eot", "eom"}) {
     if (const auto id = named(key)) parts.end_tokens.push_back(*id);
@@ -156,16 +215,22 @@ TokenizerParts read_gguf_vocabulary(const Json& metadata) {
   const std::string model = file.text("tokenizer.ggml.model", "none");
   if (model == "none" || model == "no_vocab")
     fail(ErrorKind::not_found, "it has no vocabulary; give one with --tokenizer");
-  if (model != "llama" && model != "gpt2" && model != "gemma4") {
+  if (model != "llama" && model != "gpt2" && model != "gemma4" && model != "bert" && model != "t5") {
     fail(ErrorKind::unsupported, "tokenizer.ggml.model \"{}\" is not supported", model);
   }
   TokenizerParts parts;
-  const std::vector<int64_t> types = read_tokens(file, parts);
-  bool adds_bos = true;
+  const std::vector<int64_t> types = read_tokens(file, model == "bert", parts);
+  bool adds_bos = model != "t5";
   if (model == "llama") {
     derive_merges(file, types, parts);
     set_sentencepiece_steps(file.flag("tokenizer.ggml.add_space_prefix", true), parts);
     if (file.text("general.architecture", "") == "phi3") restore_phi3_stripping(parts);
+  } else if (model == "bert") {
+    read_named_tokens(file, false, false, parts);
+    read_word_piece(file, parts);
+    return parts;
+  } else if (model == "t5") {
+    read_unigram(file, parts);
   } else if (model == "gemma4") {
     read_merges(file, parts);
     set_sentencepiece_steps(file.flag("tokenizer.ggml.add_space_prefix", false), parts);
@@ -175,7 +240,8 @@ TokenizerParts read_gguf_vocabulary(const Json& metadata) {
     set_byte_level_steps(split, parts);
     adds_bos = split.adds_bos;
   }
-  read_named_tokens(file, adds_bos, parts);
+  read_named_tokens(file, adds_bos, model == "t5", parts);
+  infer_pair(file, parts);
   return parts;
 }
 

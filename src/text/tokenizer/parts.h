@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,18 @@
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/steps.h"
+#include "text/tokenizer/unigram.h"
+#include "text/tokenizer/word_piece.h"
 
 namespace quire {
+
+// One stretch of an encoded pair of texts.
+struct PairPart {
+  enum class Kind { tokens, first_text, second_text };
+  Kind kind = Kind::tokens;
+  std::vector<TokenId> tokens;
+  bool in_second_segment = false;
+};
 
 // A tokenizer as its files describe it, whatever their format.
 struct TokenizerParts {
@@ -21,15 +32,29 @@ struct TokenizerParts {
   Vocabulary vocabulary;
   std::vector<Merge> merges;
   BpeOptions bpe;
+  // Where one of these is set, it takes the place of BPE.
+  std::optional<WordPieceOptions> word_piece;
+  std::optional<UnigramOptions> unigram;
 
   std::vector<TokenId> prefix;  // What `add_special_tokens` adds, as is the next.
   std::vector<TokenId> suffix;
+  std::vector<PairPart> pair = {{PairPart::Kind::first_text}, {PairPart::Kind::second_text, {}, true}};
 
   std::vector<steps::Decoder> decoders;
   bool strips_leading_space = false;
 
   std::map<std::string, std::string> named_tokens;
   std::vector<TokenId> end_tokens;  // Beside the one named "eos_token".
+
+  // Lays a pair out as prefix, first text, `between`, second text, suffix.
+  void set_pair(std::vector<TokenId> between, bool has_segments) {
+    using enum PairPart::Kind;
+    pair = {{tokens, prefix},
+            {first_text},
+            {tokens, std::move(between)},
+            {second_text, {}, has_segments},
+            {tokens, suffix}};
+  }
 };
 
 // Also reads the tokenizer_config.json, special_tokens_map.json and config.json that lie beside `path`.

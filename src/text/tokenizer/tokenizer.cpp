@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "base/error.h"
 #include "text/tokenizer/detokenizer.h"
@@ -21,6 +22,14 @@ std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window)
   return clipped;
 }
 
+using Model = std::variant<Bpe, WordPiece, Unigram>;
+
+Model take_model(TokenizerParts& parts) {
+  if (parts.word_piece) return WordPiece(std::move(parts.vocabulary), *std::move(parts.word_piece));
+  if (parts.unigram) return Unigram(std::move(parts.vocabulary), *std::move(parts.unigram));
+  return Bpe(std::move(parts.vocabulary), std::exchange(parts.merges, {}), parts.bpe);
+}
+
 }  // namespace
 
 struct Tokenizer::State {
@@ -28,14 +37,17 @@ struct Tokenizer::State {
 
   std::string normalize(std::string_view text, bool is_start) const;
   std::string normalize(std::string_view text, std::span<ByteRange> ranges) const;
+  const Vocabulary& vocabulary() const {
+    return std::visit([](const auto& held) -> const Vocabulary& { return held.vocabulary(); }, model);
+  }
   std::string_view spelling(TokenId id) const {
-    return added_spellings[id].empty() ? bpe.vocabulary()[id] : added_spellings[id];
+    return added_spellings[id].empty() ? vocabulary()[id] : added_spellings[id];
   }
   std::optional<TokenId> find(std::string_view spelling) const;
   std::optional<TokenId> named(const std::string& name) const;
 
   TokenizerParts parts;  // Less what has moved into the members below.
-  Bpe bpe;
+  Model model;
   AddedTokenFinder raw_tokens;
   AddedTokenFinder normalized_tokens;
   Vocabulary added_spellings;
@@ -43,8 +55,7 @@ struct Tokenizer::State {
   std::vector<bool> special;
 };
 
-Tokenizer::State::State(TokenizerParts described)
-    : parts(std::move(described)), bpe(std::move(parts.vocabulary), std::exchange(parts.merges, {}), parts.bpe) {
+Tokenizer::State::State(TokenizerParts described) : parts(std::move(described)), model(take_model(parts)) {
   TokenStrings spellings;
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
@@ -58,7 +69,7 @@ Tokenizer::State::State(TokenizerParts described)
   raw_tokens = AddedTokenFinder(std::move(raw));
   normalized_tokens = AddedTokenFinder(std::move(normalized));
 
-  const int size = std::max(bpe.vocabulary().size(), added_spellings.size());
+  const int size = std::max(vocabulary().size(), added_spellings.size());
   special.resize(size);
   for (const AddedToken& token : std::exchange(parts.added_tokens, {})) special[token.id] = token.special;
   std::string token;
@@ -66,12 +77,14 @@ Tokenizer::State::State(TokenizerParts described)
     token = spelling(id);
     for (const steps::Decoder& decode : parts.decoders) decode(token);
     // An added token is text. DeepSeek Coder adds "ü", which as a byte-level spelling would be the lone byte FC.
-    const bool is_text = !added_spellings[id].empty() && !parts.bpe.byte_fallback;
+    const bool is_text = !added_spellings[id].empty() && !parts.bpe.byte_fallback && !parts.unigram;
     if (is_text && valid_utf8_prefix(token) < token.size()) token = spelling(id);
     bytes.set(id, token);
   }
 
-  for (const auto* ids : {&parts.prefix, &parts.suffix}) {
+  std::vector<const std::vector<TokenId>*> additions = {&parts.prefix, &parts.suffix};
+  for (const PairPart& part : parts.pair) additions.push_back(&part.tokens);
+  for (const auto* ids : additions) {
     for (const TokenId id : *ids) {
       if (id < 0 || id >= size) fail("token {}, which is added around every text, is not in the vocabulary", id);
     }
@@ -104,7 +117,7 @@ std::string Tokenizer::State::normalize(std::string_view text, std::span<ByteRan
 
 std::optional<TokenId> Tokenizer::State::find(std::string_view spelling) const {
   const std::optional<TokenId> added = added_spellings.find(spelling);
-  return added ? added : bpe.vocabulary().find(spelling);
+  return added ? added : vocabulary().find(spelling);
 }
 
 std::optional<TokenId> Tokenizer::State::named(const std::string& name) const {
@@ -125,9 +138,13 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = state.parts.prefix;
 
-  // Each pre-tokeniser feeds the next, and the last feeds the merges.
+  // Each pre-tokeniser feeds the next, and the last feeds the model.
   Bpe::Scratch scratch;
-  steps::Emit emit = [&](std::string_view word, bool /*is_first*/) { state.bpe.encode(word, scratch, ids); };
+  steps::Emit emit = [&](std::string_view word, bool /*is_first*/) {
+    if (const auto* bpe = std::get_if<Bpe>(&state.model)) return bpe->encode(word, scratch, ids);
+    if (const auto* unigram = std::get_if<Unigram>(&state.model)) return unigram->encode(word, ids);
+    std::get<WordPiece>(state.model).encode(word, ids);
+  };
   for (auto step = state.parts.pre_tokenizers.rbegin(); step != state.parts.pre_tokenizers.rend(); ++step) {
     emit = [step, next = std::move(emit)](std::string_view piece, bool is_first) { (*step)(piece, is_first, next); };
   }
@@ -142,6 +159,33 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   });
   if (add_special_tokens) ids.insert(ids.end(), state.parts.suffix.begin(), state.parts.suffix.end());
   return ids;
+}
+
+EncodedPair Tokenizer::encode_pair(std::string_view first, std::string_view second, size_t max_tokens) const {
+  size_t added = 0;
+  for (const PairPart& part : state_->parts.pair) added += part.tokens.size();
+  if (added > max_tokens) fail("a pair of texts needs at least {} tokens, and only {} are allowed", added, max_tokens);
+  const size_t room = max_tokens - added;
+  std::vector<TokenId> first_ids = encode(first, false);
+  std::vector<TokenId> second_ids = encode(second, false);
+  const bool first_is_longer = first_ids.size() > second_ids.size();
+  std::vector<TokenId>& shorter = first_is_longer ? second_ids : first_ids;
+  std::vector<TokenId>& longer = first_is_longer ? first_ids : second_ids;
+  shorter.resize(std::min(shorter.size(), room / 2));
+  longer.resize(std::min(longer.size(), room - shorter.size()));
+
+  EncodedPair pair;
+  bool in_second_segment = false;
+  for (const PairPart& part : state_->parts.pair) {
+    using enum PairPart::Kind;
+    const std::vector<TokenId>& ids = part.kind == tokens       ? part.tokens
+                                      : part.kind == first_text ? first_ids
+                                                                : second_ids;
+    pair.ids.insert(pair.ids.end(), ids.begin(), ids.end());
+    in_second_segment = in_second_segment || part.in_second_segment;
+    if (!in_second_segment) pair.second_segment = static_cast<int>(pair.ids.size());
+  }
+  return pair;
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -24,7 +25,14 @@ struct ByteRange {
   size_t end = 0;
 };
 
-// A byte-pair tokenizer that gives the ids of Hugging Face's `tokenizers`. It is immutable, so threads may share it.
+// Two texts as a cross-encoder takes them.
+struct EncodedPair {
+  std::vector<TokenId> ids;
+  int second_segment = 0;  // The index from which tokens have type 1, or ids.size().
+};
+
+// A BPE, WordPiece or Unigram tokenizer that gives the ids of Hugging Face's `tokenizers`. It is immutable, so threads
+// may share it.
 class Tokenizer {
  public:
   explicit Tokenizer(TokenizerParts parts);
@@ -34,6 +42,9 @@ class Tokenizer {
   // ordinary text where it overlaps one of `plain`, which are ascending and disjoint. Fails on invalid UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
                               std::span<const ByteRange> plain = {}) const;
+
+  // With special tokens. Past `max_tokens`, the longer text loses its end first.
+  EncodedPair encode_pair(std::string_view first, std::string_view second, size_t max_tokens = SIZE_MAX) const;
 
   // Invalid bytes become U+FFFD. An id with no token gives no text.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;

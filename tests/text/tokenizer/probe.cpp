@@ -56,6 +56,11 @@ Json describe_token(const Tokenizer& tokenizer, TokenId id) {
 Json answer(const Tokenizer& tokenizer, const Json& call) {
   const std::string name = call["call"];
   if (name == "encode") return encode(tokenizer, call);
+  if (name == "encode_pair") {
+    const auto [ids, second_segment] =
+        tokenizer.encode_pair(call["first"].get<std::string>(), call["second"].get<std::string>(), call["max_tokens"]);
+    return {ids, second_segment};
+  }
   if (name == "encode_on_threads") return encode_on_threads(tokenizer, call);
   if (name == "time_encoding") return time_encoding(tokenizer, call);
   if (name == "decode") return tokenizer.decode(call["ids"].get<std::vector<TokenId>>(), call["skip_special_tokens"]);

@@ -101,7 +101,7 @@ def test_bos_end_tokens_and_padding(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"model": "bert"}, '"bert" is not supported'),
+        ({"model": "rwkv"}, '"rwkv" is not supported'),
         ({"pre": "nonesuch"}, 'tokenizer.ggml.pre "nonesuch"'),
         ({"pre": "gpt-2"}, "tokenizer.ggml.merges is missing"),
         ({"model": "llama", "scores": [0.0]}, "scores is shorter"),

@@ -227,12 +227,13 @@ def load_error(path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}}, 'normalizer "Precompiled"'),
+        ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}}, 'normalizer "Nmt"'),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, 'pre-tokenizer "UnicodeScripts"'),
-        ({"post_processor": {"type": "BertProcessing"}}, 'post-processor "BertProcessing"'),
+        ({"post_processor": {"type": "Other"}}, 'post-processor "Other"'),
         ({"decoder": {"type": "CTC"}}, 'decoder "CTC"'),
         ({"pre_tokenizer": split("[a-z&&[^b]]")}, "&& inside a class"),
         ({"pre_tokenizer": split("(")}, "does not compile"),
+        ({"model": {"type": "WordLevel"}}, 'model "WordLevel"'),
         ({"model": {"end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
         ({"model": {"merges": ["a nonesuch"]}}, '"nonesuch", which is not in the vocabulary'),
         ({"model": {"merges": [["a"]]}}, "not two tokens"),
@@ -244,9 +245,7 @@ def test_what_cannot_be_honoured_is_named(tmp_path, changes, cause):
     assert cause in load_error(write_variant(tmp_path, "phi-2", **changes))
 
 
-def test_other_models_and_broken_files_are_named(tmp_path):
-    assert "WordPiece" in load_error(folder_of("bert-base-uncased"))
-    assert "Unigram" in load_error(folder_of("t5-small"))
+def test_broken_files_are_named(tmp_path):
     assert "no such file" in load_error(tmp_path)
     for text, cause in [('{"model": {"vocab": {"a', "not valid JSON"), ("[" * 100_000, "nested"), ("[]", "object")]:
         (tmp_path / "tokenizer.json").write_text(text)
