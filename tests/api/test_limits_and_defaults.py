@@ -126,3 +126,28 @@ def test_the_servers_seed_fixes_the_series_of_requests_seeds(scripted_model):
         with Server(scripted_model, "--seed", 3) as server:
             series.append([server.complete("Hi")["seed"] for _ in range(3)])
     assert series[0] == series[1] and len(set(series[0])) == 3
+
+
+def test_the_tokenizer_and_its_template_may_come_from_another_folder(folder, scripted_model):
+    for name in ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]:
+        (folder / name).unlink()
+    with Server(folder, "--tokenizer", scripted_model) as server:
+        assert server.chat("Hi", **say("count"))["choices"][0]["message"]["content"] == "one two three"
+
+
+def test_the_flags_that_shape_prompts_replies_and_the_log(scripted_model):
+    flags = """--enable-force-include-usage --stream-interval 4 --return-tokens-as-token-ids --max-logprobs 1
+        --exclude-tools-when-tool-choice-none --chat-template-content-format openai --enable-log-requests
+        --disable-uvicorn-access-log"""
+    template = "{{ messages[0].content[0].text }}{{ 1 if tools else 0 }}"
+    with Server(scripted_model, *flags.split(), "--chat-template", template) as server:
+        *chunks, last = server.stream(COMPLETIONS, prompt="private", max_tokens=20, logprobs=1, request_id="r1", seed=5)
+        assert last["usage"] == chunks[-1]["usage"] and last["choices"] == []
+        tokens = [chunk["choices"][0]["logprobs"]["tokens"] for chunk in chunks]
+        assert all(len(group) >= 4 for group in tokens[1:-1]) and tokens[0][0].startswith("token_id:")
+        server.refusal(COMPLETIONS, prompt="Hi", logprobs=2)
+        tools = [{"type": "function", "function": {"name": "f"}}]
+        for choice, prompt in [("none", b"Hi0"), ("auto", b"Hi1")]:
+            assert bytes(server.post("/tokenize", messages=HELLO, tools=tools, tool_choice=choice)["tokens"]) == prompt
+    assert "request r1: 8 prompt tokens" in server.log and "seed 5" in server.log
+    assert "private" not in server.log and "POST" not in server.log

@@ -89,6 +89,24 @@ def test_a_lower_priority_passes_those_that_wait(narrow):
     wait_for_load(narrow, 0, 0)
 
 
+def test_a_reader_that_falls_far_behind_is_cancelled(scripted_server):
+    post = encode_post(COMPLETIONS, prompt="Hi", n=32, logprobs=20, max_tokens=8000, stream=True)
+    generated = scripted_server.metric("generation_tokens_total")
+    with connect(scripted_server, post) as client:
+        wait_until(lambda: scripted_server.metric("generation_tokens_total") > generated)
+        wait_for_load(scripted_server, 0, 0)
+        assert b"its reader fell 8.0 MiB behind" in read_until(client, b"[DONE]")[-300:]
+
+
+def test_prompts_that_await_prefill_count_against_their_limit():
+    with Server(CHAT_MODEL, *NARROW, "--max-num-queued-tokens", 1000) as server:
+        with connect(server, encode_post(COMPLETIONS, prompt=list(range(6000)))):
+            wait_for_load(server, 1, 0)
+            assert "--max-num-queued-tokens" in server.refusal(COMPLETIONS, 503, prompt="Hi")["message"]
+        wait_for_load(server, 0, 0)
+        assert server.complete("Hi", max_tokens=1)["choices"]
+
+
 def test_statistics_are_logged_while_there_is_work(narrow):
     with occupied(narrow):
         wait_until(lambda: re.search(r"generation [\d.]+ tok/s, \d running, \d waiting, KV cache", narrow.log))
@@ -109,12 +127,15 @@ def test_sigterm_refuses_new_requests_finishes_open_ones_and_exits_0():
         assert server.process.wait(TIMEOUT) == 0
 
 
-def test_what_the_shutdown_timeout_cuts_off_ends_with_an_error():
-    with Server(CHAT_MODEL, *NARROW) as server:
+@pytest.mark.parametrize("second_signal", [False, True])
+def test_what_a_shutdown_cuts_off_ends_with_an_error(second_signal):
+    with Server(CHAT_MODEL, *NARROW, "--shutdown-timeout", 10 * TIMEOUT * second_signal) as server:
         streamed, whole = (connect(server, encode_post(COMPLETIONS, stream=s, **ENDLESS)) for s in [True, False])
         with streamed, whole:
             wait_for_load(server, 2, 0)
             server.process.send_signal(signal.SIGTERM)
+            if second_signal:
+                server.process.send_signal(signal.SIGINT)
             assert re.search(rb'data: \{"error":.*shut down.*\n\ndata: \[DONE\]', read_until(streamed))
             assert read_until(whole).startswith(b"HTTP/1.1 503")
         assert server.process.wait(TIMEOUT) == 0
