@@ -23,7 +23,8 @@ std::string fingerprint_of(const RecordedModel& recorded, const std::string& wei
 }  // namespace
 
 LoadedModel load_model(Checkpoint& checkpoint, const EngineOptions& options) {
-  LoadedModel model{.backend = open_backend(options.backend)};
+  LoadedModel model;  // Not a designated initialiser: g++ 12 destroys the earlier members twice if that throws.
+  model.backend = open_backend(options.backend);
   ModelPlan plan = plan_model(checkpoint, options, model.backend);
   fit_memory(plan, options, *model.backend.device);
   for (const std::string& line : describe(plan)) log_info("{}", line);

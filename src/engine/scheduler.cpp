@@ -52,8 +52,19 @@ int Scheduler::step_end(const Sequence& sequence, int first, const Step& step) c
   return std::min({sequence.computable_end(), first + token_room(step), cache_.next_snapshot(sequence, first)});
 }
 
+// A recurrent state is published a step after it is computed, so a request's later choices wait for the first one's.
+bool Scheduler::awaits_sibling(const Sequence& sequence) const {
+  const uint64_t group = sequence.request.sharing_group;
+  return info_.state_pages > 0 && group != 0 && std::ranges::any_of(running_, [&](const Queue::value_type& entry) {
+           const Sequence& other = *entry.second;
+           return other.request.sharing_group == group &&
+                  other.enqueued < std::min(other.prompt_size(), other.computable_end());
+         });
+}
+
 bool Scheduler::admit(Sequence& sequence, const Step& step) {
   if (info_.bidirectional && sequence.prompt_size() > token_room(step)) return false;
+  if (awaits_sibling(sequence)) return false;
   const bool is_scoring = sequence.scores_enqueued < sequence.scoring_end();
   const int first_needing_logits = is_scoring ? sequence.scores_enqueued : sequence.computable_end() - 1;
   const int hit = cache_.longest_hit(sequence, first_needing_logits);

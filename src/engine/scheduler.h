@@ -50,6 +50,7 @@ class Scheduler {
   bool has_room(const Step& step) const;
   int token_room(const Step& step) const;
   int step_end(const Sequence& sequence, int first, const Step& step) const;
+  bool awaits_sibling(const Sequence& sequence) const;
   bool admit(Sequence& sequence, const Step& step);
   void preempt_last();
   void enqueue(const SequencePtr& sequence, Step& step);

@@ -12,7 +12,7 @@ Case attention_case(Precision precision, DType cache_type, const AttentionShape&
               precision);
   draft.lengths = shape.lengths;
   // A latent entry is both key and value, so its rounding counts twice.
-  draft.tolerance += tolerance_of(cache_type) * (shape.latent_size > 0 ? 1.5 : 1);
+  draft.tolerance += tolerance_of(cache_type);
   const CacheInfo other{shape.kv_heads, shape.head_size, cache_type};
   CacheInfo cache{shape.kv_heads, shape.head_size, cache_type, shape.retention, shape.latent_size};
   if (!shape.retention.keeps_all()) {

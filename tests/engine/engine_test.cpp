@@ -137,6 +137,26 @@ TEST(Engine, PagesAreSharedOnlyWithinASaltOrAGroup) {
   EXPECT_GT(replies[3].stats.cached_tokens, 0);
 }
 
+TEST(Engine, TheChoicesOfARecurrentModelShareThePromptsState) {
+  set_log_level(LogLevel::error);
+  Engine engine(*random_checkpoint("Qwen3_5ForCausalLM", {.context = 128}, dense_encoding(DType::bf16)),
+                {.backend = {.device = "cpu", .threads = 1}, .prefix_caching = false});
+  std::vector<Request> requests(3, greedy(100, 4));
+  for (Request& request : requests) request.sharing_group = 5;
+  const auto replies = run_requests(engine, requests);
+  EXPECT_EQ(replies[2].stats.cached_tokens, 96);
+  EXPECT_EQ(ids_of(replies[2]), ids_of(replies[0]));
+}
+
+TEST(Engine, ARefusedDeviceIsAnError) {
+  EXPECT_THAT(
+      [] {
+        Engine(*random_checkpoint("LlamaForCausalLM", {}, dense_encoding(DType::bf16)),
+               {.backend = {.device = "abacus"}});
+      },
+      ThrowsMessage<Error>(HasSubstr("abacus")));
+}
+
 TEST(Engine, LowerPriorityGoesFirst) {
   Engine engine(load({.max_num_seqs = 1}));
   std::vector<Request> requests(2, greedy(3, 4));

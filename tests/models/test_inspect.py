@@ -29,9 +29,13 @@ def folder_with(config, tmp_path):
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_a_published_config_is_planned_or_refused_by_name(config, tmp_path):
-    (architecture,) = json.loads(config.read_text())["architectures"]
+    settings = json.loads(config.read_text())
+    (architecture,) = settings["architectures"]
     result = inspect(folder_with(config, tmp_path))
-    if architecture.replace("ForSequenceClassification", "Model") in documented_architectures():
+    if settings.get("quantization_config", {}).get("bits") == 3:
+        assert result.returncode == 1
+        assert "3-bit GPTQ" in result.stderr
+    elif architecture.replace("ForSequenceClassification", "Model") in documented_architectures():
         assert result.returncode == 0, result.stderr
         assert re.search(r"(?s)model: \w+.*memory: .*weights [\d.]+ .*format: safetensors, \w+.*fits: ", result.stdout)
     else:
