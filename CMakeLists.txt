@@ -27,9 +27,7 @@ find_package(Threads REQUIRED)
 include(cmake/Layers.cmake)
 
 foreach(layer IN LISTS QUIRE_LAYERS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
 
 if(QUIRE_TESTS)

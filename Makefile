@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTHON := .venv/bin/python
 
-.PHONY: build run test test-gpu test-emulated lint cuda-all clean configure build-tests test-tools
+.PHONY: build run test test-gpu test-emulated lint cuda-sm70 cuda-all clean configure build-tests test-tools
 .NOTPARALLEL:
 
 build: configure
@@ -27,6 +27,9 @@ test-emulated: build-tests
 
 lint: build-tests
 	$(PYTHON) scripts/lint.py
+
+cuda-sm70: configure
+	scripts/compile-sm70.sh
 
 cuda-all:
 	$(MAKE) build CMAKE_FLAGS='$(CMAKE_FLAGS) -DQUIRE_CUDA_TARGETS=all'

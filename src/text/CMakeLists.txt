@@ -1,5 +1,3 @@
 foreach(part IN ITEMS tokenizer jinja chat dialects grammar)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()

@@ -9,6 +9,4 @@ target_link_libraries(backend_conformance PUBLIC backend_harness GTest::gtest)
 quire_test(portable_math SOURCES portable_math_test.cpp LIBRARIES quire_backend_interface)
 
 add_subdirectory(cpu)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
-  add_subdirectory(cuda)
-endif()
+add_subdirectory(cuda)

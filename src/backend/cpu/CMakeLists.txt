@@ -48,6 +48,4 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS vector/*.cpp)
 quire_tier_sources(TIERS portable avx2 avx512_vnni neon SOURCES ${sources})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gemm/CMakeLists.txt)
-  add_subdirectory(gemm)
-endif()
+add_subdirectory(gemm)
