@@ -36,24 +36,28 @@ harness::Results<double> result_on_cpu(Backend& cpu, harness::Case test) {
 }
 
 constexpr int kOwnLevel = INT_MAX;
+constexpr int kSlices = 7;  // So that the sanitizers, which are slow, can run in several processes.
 
 // A level above the card's stands for the card's own.
-class KernelLevel : public testing::TestWithParam<std::tuple<int, DType>> {};
+class KernelLevel : public testing::TestWithParam<std::tuple<int, DType, int>> {};
 
 // A kernel that no case reaches at any level fails `cuda_selection`, which needs no card.
 TEST_P(KernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
-  const auto [level, dtype] = GetParam();
+  const auto [level, dtype, slice] = GetParam();
   const int architecture = capabilities_of(open({}, 0)).architecture;
   Backend cpu = cpu::open({.threads = 1});
   Backend backend = open({.kernel_level = fmt::format("sm_{}", std::min(level, architecture))}, 0);
   const bool has_bfloat16 = backend.device->info().has_bfloat16;
-  for (const harness::Case& test : all_cases(has_bfloat16)) {
+  for (int index = 0; const harness::Case& test : all_cases(has_bfloat16)) {
     if (test.program.dtype != (dtype == DType::bf16 && !has_bfloat16 ? DType::f16 : dtype)) continue;
+    if (index++ % kSlices != slice) continue;
     SCOPED_TRACE(test.name);
     const harness::Results<float> whole = harness::run(backend, test);
-    // The CPU's inputs are not rounded, and it has errors of its own. FP8's are mostly the card's too.
+    // The CPU's inputs are not rounded, and it has errors of its own. FP8's are the card's too, but for the codes
+    // that bfloat16's rounding tips over.
     const bool fp8_cache = !test.program.caches.empty() && test.program.caches.back().type == DType::f8_e4m3;
-    EXPECT_LE(harness::relative_error(whole, result_on_cpu(cpu, test)), (fp8_cache ? 0.5 : 2) * test.tolerance);
+    const double share = fp8_cache ? (dtype == DType::bf16 ? 1 : 0.5) : 2;
+    EXPECT_LE(harness::relative_error(whole, result_on_cpu(cpu, test)), share * test.tolerance);
     // Chunks of 4 go to the decode kernels, and a text's whole to the prefill kernels.
     EXPECT_EQ(harness::digest(harness::run(backend, test, 4)), harness::digest(whole));
   }
@@ -63,17 +67,19 @@ TEST_P(KernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
 std::vector<KernelLevel::ParamType> levels() {
   std::vector<KernelLevel::ParamType> levels;
   for (const int level : {70, 75, 80, 86, 89, kOwnLevel}) {
-    levels.emplace_back(level, DType::f16);
-    if (level >= 80) levels.emplace_back(level, DType::bf16);
-    if (level == 70 || level == kOwnLevel) levels.emplace_back(level, DType::f32);
+    for (int slice = 0; slice < kSlices; ++slice) {
+      levels.emplace_back(level, DType::f16, slice);
+      if (level >= 80) levels.emplace_back(level, DType::bf16, slice);
+      if (level == 70 || level == kOwnLevel) levels.emplace_back(level, DType::f32, slice);
+    }
   }
   return levels;
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, KernelLevel, testing::ValuesIn(levels()), [](const auto& info) {
   const int level = std::get<0>(info.param);
-  return fmt::format("{}_{}", level == kOwnLevel ? "own" : fmt::format("sm_{}", level),
-                     name_of(std::get<1>(info.param)));
+  return fmt::format("{}_{}_{}", level == kOwnLevel ? "own" : fmt::format("sm_{}", level),
+                     name_of(std::get<1>(info.param)), std::get<2>(info.param));
 });
 
 TEST(Device, OneThatIsNotThereIsNamed) {

@@ -15,7 +15,8 @@ constexpr int kBandColumns = 64;
 constexpr int kSwizzleBytes = 1024;  // The swizzle's period, on which a panel must start.
 
 // A ring of panels. The fetching warpgroup and the computing warps each walk it with a copy of their own.
-template <int kPanels, int kPanelBytes>
+// kReleasers lanes of each warp release a panel: one will do where only wgmma reads it.
+template <int kPanels, int kPanelBytes, int kReleasers>
 class Ring {
  public:
   static constexpr int kBytes = kPanels * kPanelBytes;
@@ -26,7 +27,7 @@ class Ring {
   __device__ void initialise() const {
     for (int i = 0; i < 2 * kPanels; ++i) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers_ + 8 * i),
-                   "r"(i % 2 == 0 ? kWarpgroup : kRowWarps));
+                   "r"(i % 2 == 0 ? kWarpgroup : kRowWarps * kReleasers));
     }
   }
 
@@ -39,13 +40,13 @@ class Ring {
     ++count_;
   }
 
-  // Likewise, where write(panel) also stores.
+  // write(panel) stores this thread's part.
   template <typename Write>
   __device__ __forceinline__ void fill_by_stores(const Write& write) {
     await(filled() + 8, lap() ^ 1);
     write(panel());
     asm volatile(
-        "fence.proxy.async.shared::cta; cp.async.mbarrier.arrive.shared.b64 [%0]; mbarrier.arrive.shared.b64 _, "
+        "fence.proxy.async.shared::cta;  mbarrier.arrive.shared.b64 _, "
         "[%0];" ::"r"(filled())
         : "memory");
     ++count_;
@@ -60,8 +61,8 @@ class Ring {
   }
 
   __device__ __forceinline__ void release() {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(filled() + 8) : "memory");
+    if (threadIdx.x % kWarp < kReleasers)
+      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(filled() + 8) : "memory");
     ++count_;
   }
 
@@ -87,23 +88,23 @@ using Operands = Panel<kOperandType<kType>, kSize>;
 
 template <DType kType, int kSize>
 struct Rings {
-  using Queries = Ring<2, Operands<kType, kSize>::kBytes>;
-  using Tiles = Ring<4, Operands<kType, kSize>::kBytes>;  // Keys and values in turn.
+  using Queries = Ring<2, Operands<kType, kSize>::kBytes, kWarp>;
+  using Tiles = Ring<4, Operands<kType, kSize>::kBytes, kHasPeaks<kType> ? kWarp : 1>;  // Keys and values in turn.
   static constexpr int kPanelBytes = Queries::kBytes + Tiles::kBytes;
   static constexpr int kPeaksAt = kPanelBytes + Queries::kBarrierBytes + Tiles::kBarrierBytes;
   static constexpr int kBytes = kSwizzleBytes + kPeaksAt + 4 * kTileKeys * sizeof(float);
 
   Queries queries;
   Tiles tiles;
-  const float* all_peaks;
+  float* all_peaks;
 
   __device__ explicit Rings(uint32_t start)
       : queries(start, start + kPanelBytes),
         tiles(start + Queries::kBytes, start + kPanelBytes + Queries::kBarrierBytes),
-        all_peaks(static_cast<const float*>(__cvta_shared_to_generic(start + kPeaksAt))) {}
+        all_peaks(static_cast<float*>(__cvta_shared_to_generic(start + kPeaksAt))) {}
 
   // A tile's peaks come and go with its keys.
-  __device__ const float* peaks() const { return all_peaks + tiles.index() * kTileKeys; }
+  __device__ float* peaks() const { return all_peaks + tiles.index() * kTileKeys; }
 };
 
 // One band of a panel as wgmma's operand: swizzled rows of 128 bytes, eight of them every 1,024.
@@ -228,12 +229,16 @@ __device__ __forceinline__ void fetch_codes(const AttentionArguments& op, const 
     const bool is_values = part % 2 != 0;
     const auto tile = next;
     if (is_values) next = source.find(part / 2 + 1);
+    const float2 peaks = is_values ? float2{} : source.load_peaks(tile);
     uint4 codes[kRuns];
     source.template for_each_cell<kSize>(
         tile, is_values ? op.cache.values_offset() : 0, 0,
         [&](int i, auto, const void* from, bool wanted) { codes[i] = load_if(wanted, from); });
     rings.tiles.fill_by_stores([&](uint32_t to) {
-      if (!is_values) source.fetch_peaks(tile, rings.peaks());
+      if (!is_values) {
+        rings.peaks()[threadIdx.x % kWarpgroup] = peaks.x;
+        rings.peaks()[kTileKeys + threadIdx.x % kWarpgroup] = peaks.y;
+      }
       source.template for_each_cell<kSize>(tile, 0, 0, [&](int i, auto place, const void*, bool) {
         store_run<Rows>(to + place.rows_before * Rows::kPitch, place.row, place.cell, [&](int half) {
           const auto widen = [&](uint32_t word) { return widen_codes<kType>(word >> 16 * half, 0); };

@@ -84,6 +84,16 @@ class TileSource {
                page + cache_.peaks_offset() + lane % 8 * 16, count * 4);
   }
 
+  // The same for a thread that holds one key: its own peak and its value's.
+  __device__ __forceinline__ float2 load_peaks(const Tile& tile) const {
+    static_assert(kWarpPages * kPageTokens == kWarp);
+    const int lane = threadIdx.x % kWarp;
+    if (tile.first_key + lane < first_ || tile.first_key + lane >= end_) return {};
+    const std::byte* page = head_in(lane < kPageTokens ? tile.pages[0] : tile.pages[1]);
+    const float* peaks = reinterpret_cast<const float*>(page + cache_.peaks_offset()) + lane % kPageTokens;
+    return {__ldcg(peaks), __ldcg(peaks + kPageTokens)};
+  }
+
   // Harmless while earlier kernels still write the cache, since all of them see the one L2.
   __device__ __forceinline__ void prefetch(const Tile& tile) const {
 #if __CUDA_ARCH__ >= 900
