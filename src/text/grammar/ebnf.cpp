@@ -24,9 +24,7 @@ std::string class_member(char32_t code) {
   return code > 0xFFFF ? fmt::format("\\U{:08x}", number) : fmt::format("\\u{:04x}", number);
 }
 
-// XGrammar counts the repeats of a negated class without unrolling them, so a wide class is written as one.
-Ebnf::Symbol char_class(const CharSet& chars) {
-  const bool negated = chars.contains(kLastChar);
+Ebnf::Symbol char_class(const CharSet& chars, bool negated = false) {
   const CharSet listed = negated ? ~chars | CharSet{{0xD800, 0xDFFF}} : chars;
   std::string text = negated ? "[^" : "[";
   for (const auto [first, last] : listed.ranges()) {
@@ -136,6 +134,28 @@ Ebnf::Symbol Ebnf::spell_states(const Automaton& texts, Escaping escaping, std::
   return rules[0];
 }
 
+Ebnf::Symbol Ebnf::spell_run(const CharSet& chars, Count length, std::string_view closing) {
+  // XGrammar counts quickly only in a negated class that is followed by an ASCII character outside it.
+  const auto next = static_cast<uint8_t>(closing.empty() ? 0x80 : closing[0]);
+  if (next < 0x80 && !chars.contains(next)) return rule({{repeat(char_class(chars, true), length), literal(closing)}});
+
+  // Otherwise it tries every token at each step of a repeat past 128, so a long run is made of blocks.
+  constexpr int64_t kBlock = 64;
+  const Symbol one = char_class(chars);
+  const Symbol block = rule({{repeat(one, {kBlock, kBlock})}});
+  const auto exactly = [](const Symbol& symbol, int64_t count) { return repeat(symbol, {count, count}); };
+  Sequence run = {exactly(block, length.least / kBlock), exactly(one, length.least % kBlock)};
+  if (length.most == Count::kUnbounded) {
+    run.push_back(repeat(one, {}));
+  } else {
+    const int64_t optional = length.most - length.least;
+    const int64_t blocks = std::max<int64_t>(optional / kBlock - 1, 0);
+    run.insert(run.end(), {repeat(block, {0, blocks}), repeat(one, {0, optional - blocks * kBlock})});
+  }
+  run.push_back(literal(closing));
+  return rule({std::move(run)});
+}
+
 Ebnf::Symbol Ebnf::spell(const Automaton& texts, Count length, Escaping escaping, std::string_view closing) {
   if (texts.empty()) return rule();
   const Count own = texts.lengths();
@@ -146,7 +166,7 @@ Ebnf::Symbol Ebnf::spell(const Automaton& texts, Count length, Escaping escaping
   const int64_t counted = length.most == Count::kUnbounded ? length.least : length.most;
   if (const std::optional<CharSet> chars = texts.repeated_class(); chars && counted > 4) {
     const CharSet plain = escaping == Escaping::json ? *chars & ~escaped_in_json() : *chars;
-    if (!plain.empty()) return rule({{repeat(char_class(plain), length), literal(closing)}});
+    if (!plain.empty()) return spell_run(plain, length, closing);
   }
   if (own.most == Count::kUnbounded && length.most != Count::kUnbounded) {
     length.most =

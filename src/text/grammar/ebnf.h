@@ -39,6 +39,7 @@ class Ebnf {
 
  private:
   Symbol spell_states(const Automaton& texts, Escaping escaping, std::string_view closing);
+  Symbol spell_run(const CharSet& chars, Count length, std::string_view closing);
   Symbol escape_of(const CharSet& chars);
   std::vector<bool> finishing_rules() const;
 

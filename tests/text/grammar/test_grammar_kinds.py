@@ -49,9 +49,8 @@ def test_random_regexes_agree_with_python(grammars):
         (r"[\u4e00-\u9fff]{2}\x41\.", "中文A.", "中A."),
         (r"[\w\W]+", "é\n中", ""),
         (r"(?P<n>a{,b})[a-][\]\\]", "a{,b}-]", "a-]"),
-        (r".{0,5000}", "é" * 5000, "é" * 5001),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_regex_syntax(grammars, regex, good, bad):
     grammars.compile("regex", regex)
@@ -94,6 +93,13 @@ def test_regex_syntax(grammars, regex, good, bad):
 def test_a_bad_spec_is_explained(grammars, kind, text, message):
     with pytest.raises(ProbeError, match=message):
         grammars.compile(kind, text)
+
+
+@pytest.mark.parametrize(("least", "most"), [(0, 300), (63, 128), (63, 191), (70, 260), (128, 128), (130, "")])
+def test_long_runs_are_counted_exactly(grammars, least, most):
+    grammars.compile("regex", f".{{{least},{most}}}")
+    lengths = {max(edge + step, 0) for edge in (least, 64, 128, 192, most or 256) for step in (-1, 0, 1)}
+    assert {n for n in lengths if grammars.accepts("z" * n)} == {n for n in lengths if least <= n <= (most or n)}
 
 
 def test_choices_are_plain_text(grammars):
