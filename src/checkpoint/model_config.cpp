@@ -28,6 +28,8 @@ Json without_text_config(const Config& config) {
       lifted["eos_token_id"] = ends;
     }
   }
+  // Either level may be the one that counts. A head that is stored is used even where they are tied.
+  if (config.flag("tie_word_embeddings", false)) lifted["tie_word_embeddings"] = true;
   return lifted;
 }
 

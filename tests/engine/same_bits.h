@@ -22,6 +22,8 @@ struct SameBitsTarget {
   Reach near;    // For each of the many encodings.
   ModelShape large_shape;
   std::vector<BackendOptions> equivalents;  // Settings that must change no bit.
+  // Rounding activations to bfloat16 hides most changes in a last bit, so a backend that can avoid it names that type.
+  DType family_dtype = DType::bf16;
 };
 
 SameBitsTarget same_bits_target();

@@ -46,8 +46,10 @@ std::vector<Subject> small_subjects() {
   std::vector<Subject> subjects;
   for (const Family& family : families()) {
     if (family.is_encoder) continue;
-    subjects.push_back(
-        {.name = std::string(family.architecture), .architecture = family.architecture, .reach = target.middle});
+    subjects.push_back({.name = std::string(family.architecture),
+                        .architecture = family.architecture,
+                        .dtype = target.family_dtype,
+                        .reach = target.middle});
   }
   // Between them these have every block.
   for (const std::string_view architecture : {"LlamaForCausalLM", "GptOssForCausalLM", "KimiLinearForCausalLM"}) {
@@ -308,7 +310,10 @@ std::vector<Subject> pooling_subjects() {
     if (family.is_encoder)
       subjects.push_back({.name = std::string(family.architecture), .architecture = family.architecture});
   }
-  for (Subject& subject : subjects) subject.reach = same_bits_target().middle;
+  for (Subject& subject : subjects) {
+    subject.dtype = same_bits_target().family_dtype;
+    subject.reach = same_bits_target().middle;
+  }
   return subjects;
 }
 

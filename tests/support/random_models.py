@@ -194,16 +194,20 @@ def _new_model(architecture, settings):
     return model_class._from_config(config, attn_implementation="eager", experts_implementation="eager")
 
 
-def random_model(architecture, dtype="bfloat16", seed=0, head=None, **overrides):
-    """A model in fp32 whose weights `dtype` holds exactly. Norms and biases are random too: ones and zeros would hide
-    a missing term. `head` names another of the family's classes."""
-    special_tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
-    torch.manual_seed(seed)
-    settings = special_tokens | (CONFIGS | ENCODERS)[architecture] | overrides
-    model = _new_model(head or architecture, copy.deepcopy(settings)).eval()
+def randomise(model, dtype="bfloat16"):
+    """Draws weights that `dtype` holds exactly. Norms and biases are random too: ones and zeros would hide a missing
+    term."""
     for name, tensor in model.state_dict().items():
         tensor.copy_(tensor.normal_(*_distribution(name, tensor)).to(getattr(torch, dtype)))
-    return model
+    return model.eval()
+
+
+def random_model(architecture, dtype="bfloat16", seed=0, head=None, **overrides):
+    """A model in fp32. `head` names another of the family's classes."""
+    special_tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+    settings = special_tokens | (CONFIGS | ENCODERS)[architecture] | overrides
+    torch.manual_seed(seed)
+    return randomise(_new_model(head or architecture, copy.deepcopy(settings)), dtype)
 
 
 def save_model(model, folder, dtype="bfloat16", **options):

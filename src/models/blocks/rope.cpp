@@ -121,6 +121,9 @@ double dynamic_theta(const Config& config, const Config& parameters, double thet
 
 // LongRoPE and dynamic NTK depend on a length. It is the explicit --max-model-len, so that no request changes them.
 Value record_rope(Builder& builder, const Config& config, const Config& parameters, int head_size, double theta) {
+  for (const char* key : {"llama_4_scaling_beta", "short_mscale", "long_mscale", "alpha"})
+    require_setting(parameters, key, "null");
+  for (const char* key : {"attn_factor", "extrapolation_factor"}) require_setting(parameters, key, "1");
   const std::string type = type_of(parameters);
   const double share = parameters.number("partial_rotary_factor", config.number("partial_rotary_factor", 1));
   const int size = share > 0 && share <= 1 ? static_cast<int>(head_size * share) : 0;

@@ -11,7 +11,8 @@ Value llama4(Builder& b, const Config& c) {
   rotating.interleaved = true;
   rotating.qk_norm = c.flag("use_qk_norm", true) ? QkNorm::unweighted : QkNorm::none;
   AttentionOptions still = d.heads();
-  if (c.flag("attn_temperature_tuning", true)) {
+  // Early configs turn this on with a number.
+  if (!has_setting(c, "attn_temperature_tuning", "false") && !has_setting(c, "attn_temperature_tuning", "0")) {
     still.query_growth = real(c, "attn_scale", 0.1);
     still.growth_period = c.size("floor_scale", 8192);
   }
