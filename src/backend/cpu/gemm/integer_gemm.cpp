@@ -202,6 +202,19 @@ template <typename S, int Tokens>
 // Calls use(codes, factors, span) for each span of a panel, reading memory in the order in which it lies.
 template <typename S, typename Decoder, typename Use>
 [[gnu::always_inline]] inline void for_each_span(const Packed& weights, int panel, const Use& use) {
+  if constexpr (S::kGroups == 1 && !S::kHasOffset) {
+    // Memory is the limit for these, and a pause to stage a chunk's scales would lose a tenth of its bandwidth.
+    if (weights.format.common_scaling == 0) {
+      return for_each_common_group<0>(weights, panel, 0, weights.format.spans,
+                                      [&](int span, const GroupScales& scales) {
+                                        GroupFactors factors;
+                                        unroll<kVectors>([&](int v) { factors.multiplier[v] = scales.multiplier[v]; });
+                                        const Decoder codes(weights, panel, span);
+                                        codes.fetch_ahead();
+                                        use(codes, &factors, span);
+                                      });
+    }
+  }
   for (int first_span = 0; first_span < weights.format.spans; first_span += kChunkSpans) {
     const int spans = std::min(kChunkSpans, weights.format.spans - first_span);
     GroupFactors factors[S::kGroups * kChunkSpans];
