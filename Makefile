@@ -29,7 +29,7 @@ lint: build-tests
 	$(PYTHON) scripts/lint.py
 
 cuda-sm70: configure
-	scripts/compile-sm70.sh
+	scripts/compile-sm70.sh $(CMAKE_FLAGS)
 
 cuda-all:
 	$(MAKE) build CMAKE_FLAGS='$(CMAKE_FLAGS) -DQUIRE_CUDA_TARGETS=all'

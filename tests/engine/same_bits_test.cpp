@@ -265,7 +265,7 @@ class SameBits : public SameBitsFixture {
       std::vector<Excerpt> excerpts = {{.text = 0, .prompt = length() / 3, .end = length() * 3 / 4},
                                        {.text = 1, .prompt = length() / 3, .end = length(), .score_prompt = true}};
       for (int i = 0; is_windowed && i < 12; ++i)
-        excerpts.push_back({.text = 2, .prompt = 1 + i, .end = std::min(length(), 100)});
+        excerpts.push_back({.text = 2, .prompt = 1 + i, .end = std::max(100, length() / 4)});
       check(*engine, excerpts);
       EXPECT_GT(engine->stats().preemptions, 0U);
       EXPECT_EQ(engine->stats().used_pages, 0);

@@ -35,7 +35,7 @@ class PlainModel:
     def __init__(self, settings):
         self.settings = settings
         self.config = SimpleNamespace(**settings)
-        self.tensors = {name: torch.empty(shape) for name, shape in self.shapes(self.config)}
+        self.tensors = {name: torch.ones(shape) for name, shape in self.shapes(self.config)}
 
     def eval(self):
         return self

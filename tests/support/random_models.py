@@ -182,7 +182,10 @@ def _distribution(name, tensor):
         return 0, 0.4
     if name.endswith("bias"):
         return 0, 0.2
-    return (0, 0.06) if tensor.dim() > 1 and "norm" not in name.lower() else (1, 0.2)
+    if tensor.dim() > 1 and "norm" not in name.lower():
+        return 0, 0.06
+    # A norm that adds 1 to its weight starts at zero.
+    return int(tensor.any()), 0.2
 
 
 def _new_model(architecture, settings):
