@@ -47,7 +47,7 @@ std::optional<std::string> word_to_json(std::string word) {
   if (const size_t dot = word.find('.'); dot != std::string::npos) {
     const bool digit_before = dot > 0 && is_digit(word[dot - 1]);
     const bool digit_after = is_digit(word[dot + 1]);
-    if (digit_before != digit_after) word.insert(digit_before ? dot + 1 : dot, "0");
+    if (digit_before != digit_after) word.insert(digit_before ? dot + 1 : dot, 1, '0');
   }
   return is_json_number(word) ? std::optional(word) : std::nullopt;
 }
