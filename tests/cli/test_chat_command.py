@@ -6,10 +6,11 @@ import pty
 import select
 import signal
 import subprocess
+import termios
 
 from support.paths import CHAT_MODEL, QUIRE
 from support.scripted_model import write_scripted_model
-from support.server import TIMEOUT, run_quire
+from support.server import TIMEOUT, run_quire, wait_until
 
 GREEDY = ["--device", "cpu", "--temperature", 0]
 
@@ -48,6 +49,8 @@ class Terminal:
         self.unread = b""
 
     def type(self, keys):
+        # The prompt is shown before the editor takes the terminal, which would edit and echo earlier keys itself.
+        wait_until(lambda: not termios.tcgetattr(self.descriptor)[3] & termios.ICANON, "the line editor")
         os.write(self.descriptor, keys.encode())
 
     def expect(self, text):
@@ -64,7 +67,9 @@ def chat_at_terminal(*arguments):
     ours, theirs = pty.openpty()
     command = [QUIRE, "chat", *map(str, arguments)]
     environment = os.environ | {"TERM": "xterm", "LC_ALL": "C.UTF-8"}
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    # libedit passes a signal on to its whole process group.
+    with subprocess.Popen(command, env=environment, start_new_session=True, **streams) as process:
         os.close(theirs)
         try:
             yield process, Terminal(ours)
