@@ -67,10 +67,10 @@ def kernel_units() -> list[Unit]:
         print("nvcc is not on the PATH, so clang-tidy does not read the CUDA kernels")
         return []
     toolkit = Path(nvcc).resolve().parents[1]
-    # clang 19's CUDA prelude includes a header that CUDA 13 no longer has.
+    # clang 19's CUDA prelude includes a header that CUDA 13 no longer has, and lacks a load that nvcc has.
     stand_ins = BUILD / "lint"
     stand_ins.mkdir(exist_ok=True)
-    (stand_ins / "texture_fetch_functions.h").touch()
+    (stand_ins / "texture_fetch_functions.h").write_text("template <typename T> __device__ T __ldcg(const T* from);\n")
     flags = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-std=c++20", f"-I{ROOT / 'src'}"]
     flags += ["-idirafter", str(stand_ins), "-isystem", str(toolkit / "include" / "cccl")]
     headers = project_files("src/backend/*.h", "src/backend/*.cuh")

@@ -37,7 +37,7 @@ class HashingExecutable final : public Executable {
       for (int position = sequence.first_position; position < sequence.first_position + sequence.token_count;
            ++position) {
         const TokenId given = batch.tokens.at(states.size());
-        const TokenId token = given >= 0 ? given : sampled_.at(static_cast<size_t>(~given)).token;
+        const TokenId token = given >= 0 ? given : sampled_.at(~given).token;
         const uint64_t before = std::exchange(state, states.emplace_back(extend(state, token)));
         for (int group = 0; group < std::ssize(info_.cache_groups); ++group)
           entry(batch, sequence, group, position) = {before, state, group};

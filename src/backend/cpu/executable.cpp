@@ -43,7 +43,7 @@ void CpuExecutable::collect(SampleResult& result) {
 
 void CpuExecutable::run_forward(Batch& batch, ThreadPool& pool) {
   for (TokenId& token : batch.tokens) {
-    if (token < 0) token = picked_.at(static_cast<size_t>(~token));
+    if (token < 0) token = picked_.at(~token);
   }
   positions_.clear();
   sequences_.clear();

@@ -341,6 +341,7 @@ void add_streamers(const Format& format, Routines& routines) {
 
 Routines routines_for(const Format& format) {
   const bool small = Crossed<BatchDot> ? format.max_level < gemm::kFullLevel : is_narrow(format);
+  // NOLINTNEXTLINE(misc-redundant-expression): on some tiers the two are one type.
   Routines routines = small ? routines_of_dot<BatchDot>(format) : routines_of_dot<WideDot>(format);
   add_streamers(format, routines);
   return routines;
