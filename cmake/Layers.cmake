@@ -1,5 +1,5 @@
 # The folders of src/, lowest first. A folder includes only those before it.
-set(QUIRE_LAYERS base checkpoint text program backend models engine api server cli)
+set(QUIRE_LAYERS base checkpoint text program backend models engine verify api server cli)
 
 # quire_library(NAME [RECURSE] [PUBLIC libraries...] [PRIVATE libraries...])
 #

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/reference.h"
 #include "backend/sampling_math.h"
 #include "program/passes.h"
+#include "verify/harness/reference.h"
 
 namespace quire::harness {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cases.h"
+#include "verify/harness/cases.h"
 
 // A test program that links backend_conformance defines these two, and so holds its backend to the shared suite.
 namespace quire::harness {

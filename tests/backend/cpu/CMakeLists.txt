@@ -1,7 +1,7 @@
 quire_test(cpu SOURCES cpu_test.cpp LIBRARIES backend_conformance quire_cpu)
 
 add_executable(tier_check tier_check.cpp)
-target_link_libraries(tier_check PRIVATE backend_harness quire_cpu)
+target_link_libraries(tier_check PRIVATE quire_harness quire_cpu)
 add_test(NAME cpu_tiers COMMAND tier_check)
 
 get_target_property(tiers quire_cpu QUIRE_TIERS)

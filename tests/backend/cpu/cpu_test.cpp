@@ -9,18 +9,19 @@
 #include <future>
 
 #include "backend/conformance.h"
-#include "backend/cpu/all_cases.h"
+#include "backend/cpu/open_tier.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/queue.h"
 #include "backend/cpu/resources.h"
 #include "base/error.h"
+#include "verify/harness/suites.h"
 
 namespace quire {
 
 Backend harness::open_tested_backend() { return cpu::open({.threads = 2}); }
 
 std::vector<harness::Case> harness::tested_cases() {
-  std::vector<Case> cases = cpu::all_cases();
+  std::vector<Case> cases = harness::wide_suite();
   cases.push_back(attention_case({}, DType::f32, {8, 2, 16, 8, true, {1100, 256, 513}}));
   return cases;
 }

@@ -6,9 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "backend/cpu/all_cases.h"
 #include "backend/cpu/kernel.h"
-#include "backend/reference.h"
+#include "backend/cpu/open_tier.h"
+#include "verify/harness/reference.h"
+#include "verify/harness/suites.h"
 
 namespace quire::cpu {
 namespace {
@@ -97,7 +98,7 @@ class TierCheck {
 
 int main() try {
   quire::cpu::TierCheck check;
-  for (const quire::harness::Case& test : quire::cpu::all_cases()) check.check(test);
+  for (const quire::harness::Case& test : quire::harness::wide_suite()) check.check(test);
   check.check_sampling(70, 200);
   check.check_sampling(20001, 12);
   check.check_coverage();

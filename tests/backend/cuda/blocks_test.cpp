@@ -1,5 +1,5 @@
 // Experts, recurrent ops and latent attention, at sizes that reach each of their kernels' shapes and edges. The common
-// cases are in all_cases().
+// cases are in harness::narrow_suite().
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/block_cases.h"
 #include "backend/cuda/backend.h"
 #include "backend/cuda/device.h"
-#include "backend/draft.h"
-#include "backend/reference.h"
 #include "checkpoint/encodings.h"
+#include "verify/harness/block_cases.h"
+#include "verify/harness/draft.h"
+#include "verify/harness/reference.h"
 
 namespace quire::cuda {
 namespace {

@@ -5,17 +5,17 @@
 #include <algorithm>
 
 #include "backend/cpu/backend.h"
-#include "backend/cuda/all_cases.h"
 #include "backend/cuda/backend.h"
 #include "backend/cuda/device.h"
 #include "base/error.h"
+#include "verify/harness/suites.h"
 
 namespace quire {
 
 Backend harness::open_tested_backend() { return cuda::open({}, 0); }
 
 std::vector<harness::Case> harness::tested_cases() {
-  return cuda::all_cases(open_tested_backend().device->info().has_bfloat16);
+  return harness::narrow_suite(open_tested_backend().device->info().has_bfloat16);
 }
 
 namespace cuda {
@@ -48,7 +48,7 @@ TEST_P(KernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
   Backend cpu = cpu::open({.threads = 1});
   Backend backend = open({.kernel_level = fmt::format("sm_{}", std::min(level, architecture))}, 0);
   const bool has_bfloat16 = backend.device->info().has_bfloat16;
-  for (int index = 0; const harness::Case& test : all_cases(has_bfloat16)) {
+  for (int index = 0; const harness::Case& test : harness::narrow_suite(has_bfloat16)) {
     if (test.program.dtype != (dtype == DType::bf16 && !has_bfloat16 ? DType::f16 : dtype)) continue;
     if (index++ % kSlices != slice) continue;
     SCOPED_TRACE(test.name);

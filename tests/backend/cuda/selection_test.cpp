@@ -7,11 +7,11 @@
 #include <map>
 #include <set>
 
-#include "backend/cuda/all_cases.h"
 #include "backend/cuda/device.h"
 #include "backend/cuda/plan.h"
 #include "engine/memory_plan.h"
 #include "program/passes.h"
+#include "verify/harness/suites.h"
 
 namespace quire::cuda {
 namespace {
@@ -31,7 +31,7 @@ Plan plan_for(const Capabilities& card, const harness::Case& test) {
 }
 
 const std::vector<harness::Case>& cases_for(const Capabilities& card) {
-  static const std::vector<harness::Case> kCases[] = {all_cases(false), all_cases(true)};
+  static const std::vector<harness::Case> kCases[] = {harness::narrow_suite(false), harness::narrow_suite(true)};
   return kCases[card.has_bfloat16() ? 1 : 0];
 }
 

@@ -1,7 +1,7 @@
-#include "backend/block_cases.h"
+#include "verify/harness/block_cases.h"
 
-#include "backend/draft.h"
 #include "base/checked.h"
+#include "verify/harness/draft.h"
 
 namespace quire::harness {
 namespace {

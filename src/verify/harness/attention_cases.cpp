@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/draft.h"
+#include "verify/harness/draft.h"
 
 namespace quire::harness {
 

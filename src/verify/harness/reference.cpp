@@ -1,4 +1,4 @@
-#include "backend/reference.h"
+#include "verify/harness/reference.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,10 +1,10 @@
-#include "backend/cases.h"
+#include "verify/harness/cases.h"
 
 #include <algorithm>
 
-#include "backend/draft.h"
 #include "backend/sampling_math.h"
 #include "base/checked.h"
+#include "verify/harness/draft.h"
 
 namespace quire::harness {
 namespace {

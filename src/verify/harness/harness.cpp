@@ -1,4 +1,4 @@
-#include "backend/harness.h"
+#include "verify/harness/harness.h"
 
 #include <algorithm>
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "backend/cases.h"
+#include "verify/harness/cases.h"
 
 namespace quire::harness {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backend/reference.h"
 #include "backend/sampling_math.h"
+#include "verify/harness/reference.h"
 
 namespace quire::harness {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cases.h"
+#include "verify/harness/cases.h"
 
 // The makers of block_cases(), for a backend's tests to try the sizes that matter to its kernels.
 namespace quire::harness {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/harness.h"
+#include "verify/harness/harness.h"
 
 namespace quire::harness {
 
