@@ -9,12 +9,13 @@
 #include "backend/module.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/own_files.h"
 
 namespace quire {
 namespace {
 
 Backend open_cuda(const BackendOptions& options, int index) {
-  const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("libquire_cuda.so");
+  const auto path = module_path("libquire_cuda.so");
   // The module is never unloaded: its objects and exceptions may outlive any scope here.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) fail(ErrorKind::not_found, "the CUDA module does not load: {}", dlerror());

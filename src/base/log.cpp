@@ -4,9 +4,15 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <array>
+#include <mutex>
+
+#include "base/log_sink.h"
 
 namespace quire {
 namespace {
+
+std::mutex sink_mutex;
+std::function<void(LogLevel, const std::string&)> own_sink;
 
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
@@ -26,13 +32,23 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
 
 void set_log_level(LogLevel level) { logger().set_level(to_spdlog(level)); }
 
+void set_log_sink(std::function<void(LogLevel, const std::string&)> sink) {
+  const std::lock_guard lock(sink_mutex);
+  own_sink = std::move(sink);
+}
+
 void log_line(LogLevel level, std::string_view message) {
   std::string line;
   for (const char c : message) {
     const auto byte = static_cast<unsigned char>(c);
     line += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
   }
-  logger().log(to_spdlog(level), spdlog::string_view_t(line));
+  const std::lock_guard lock(sink_mutex);
+  if (own_sink) {
+    own_sink(level, line);
+  } else {
+    logger().log(to_spdlog(level), spdlog::string_view_t(line));
+  }
 }
 
 std::string format_bytes(size_t bytes) {

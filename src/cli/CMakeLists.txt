@@ -10,7 +10,11 @@ target_link_libraries(quire_flags PUBLIC quire_engine PRIVATE CLI11::CLI11 archi
 set_source_files_properties(flag_parser.cpp flag_syntax.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 file(GLOB command_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(REMOVE_ITEM command_sources ${flag_sources})
-add_executable(quire ${command_sources})
+list(REMOVE_ITEM command_sources ${flag_sources} main.cpp)
+# The C ABI links this too, for the flags, and takes only the objects that they need.
+add_library(quire_commands STATIC ${command_sources})
+target_link_libraries(quire_commands PUBLIC quire_flags quire_api PRIVATE quire_server archives::editline)
+
+add_executable(quire main.cpp)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(quire PRIVATE quire_flags quire_server archives::editline)
+target_link_libraries(quire PRIVATE quire_commands)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/log.h"
+
+namespace quire {
+
+// Sends every line, whatever its level, to `sink` and not to standard error: from any thread, one at a time. An empty
+// one undoes that.
+void set_log_sink(std::function<void(LogLevel level, const std::string& line)> sink);
+
+}  // namespace quire
