@@ -69,7 +69,7 @@ Reply report_version(ServedModel& /*model*/, Body& /*body*/, const Call& /*call*
 }
 
 Reply reset_prefix_cache(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
-  model.engine().reset_prefix_cache();
+  model.reset_prefix_cache();
   return Reply(R"({"success":true})");
 }
 

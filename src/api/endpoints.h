@@ -13,6 +13,7 @@ struct Call {
   std::string request_id;  // Empty: the body's `request_id`, or a new one.
   Wake wake;               // Called when the reply has more to poll.
   Clock::time_point received = Clock::now();
+  std::optional<int> engine;  // Of several, the one that must answer. Unset: the dispatcher's choice.
 };
 
 struct Endpoint {

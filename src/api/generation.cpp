@@ -19,14 +19,16 @@ Generation::Generation(ServedModel& model, GenerationRequest request, Wake wake,
     : model_(model),
       received_(received),
       plan_(make_plan(model, std::move(request))),
-      mailbox_(model.engine(), plan_.choices(), plan_.request.stream, std::move(wake)) {
+      placement_(model.dispatcher().place(
+          {plan_.prompts.front().tokens, plan_.request.cache_salt, plan_.choices(), plan_.request.engine})),
+      mailbox_(model.engine(placement_.engine()), plan_.choices(), plan_.request.stream, std::move(wake)) {
   for (const EncodedPrompt& prompt : plan_.prompts) usage_.prompt_tokens += std::ssize(prompt.tokens);
   choices_.reserve(static_cast<size_t>(plan_.choices()));
   for (int i = 0; i < plan_.choices(); ++i) choices_.push_back({ChoiceDecoder(plan_, i)});
   if (plan_.parsing) plan_.parsing->prompt = std::string();
 
   const int64_t queued_tokens = usage_.prompt_tokens * plan_.request.n;
-  model_.admit(plan_.choices(), queued_tokens);
+  model_.admit(placement_.engine(), plan_.choices(), queued_tokens);
   try {
     start();
   } catch (...) {
@@ -49,7 +51,7 @@ void Generation::start() {
   std::vector<Request> requests;
   for (int i = 0; i < plan_.choices(); i += request.beam_search ? request.n : 1) {
     Request made = plan_.engine_request(i);
-    if (i % request.n == 0) model_.engine().check(made);
+    if (i % request.n == 0) model_.engine(placement_.engine()).check(made);
     if (request.n > 1) made.sharing_group = i % request.n == 0 ? new_sharing_group() : requests.back().sharing_group;
     requests.push_back(std::move(made));
   }
@@ -125,9 +127,9 @@ void Generation::note_progress(int index, const Update& update, Clock::time_poin
   }
   if (!update.tokens.empty()) {
     if (choice.decoder.tokens() == 0) {
-      model_.observer().first_token(time - received_);
+      observer().first_token(time - received_);
     } else {
-      model_.observer().next_token(time - choice.last_update);
+      observer().next_token(time - choice.last_update);
     }
   }
   choice.stats = update.stats;
@@ -139,12 +141,12 @@ void Generation::retire(int index, std::string_view reason) {
   const EncodedPrompt& prompt = plan_.prompt_of(index);
   const auto prompt_tokens = static_cast<int>(prompt.tokens.size());
   model_.release(1, choice.queued ? prompt_tokens : 0);
-  model_.observer().choice_finished(
+  observer().choice_finished(
       {reason, prompt_tokens, choice.decoder.tokens(), prompt.max_tokens, choice.stats, received_, choice.last_update});
   if (--open_choices_ > 0) return;
   int longest = 0;
   for (const Choice& each : choices_) longest = std::max(longest, each.decoder.tokens());
-  model_.observer().request_finished(plan_.request.n, longest);
+  observer().request_finished(plan_.request.n, longest);
 }
 
 void Generation::retire_open_choices(std::string_view reason) {

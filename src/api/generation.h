@@ -5,6 +5,7 @@
 #include "api/beam_search.h"
 #include "api/choice_decoder.h"
 #include "api/delta.h"
+#include "api/dispatcher.h"
 #include "api/mailbox.h"
 #include "api/plan.h"
 
@@ -25,6 +26,8 @@ class Generation {
   bool finished() const { return open_choices_ == 0; }
 
   const ServedModel& model() const { return model_; }
+  // Of the engine that runs it.
+  const std::string& fingerprint() const { return model_.engine(placement_.engine()).info().fingerprint; }
   const Plan& plan() const { return plan_; }
   const Usage& usage() const { return usage_; }
 
@@ -36,6 +39,7 @@ class Generation {
     bool queued = true;  // Nothing has come for it yet.
   };
 
+  Observer& observer() { return model_.observer(placement_.engine()); }
   void start();
   void start_round(size_t prompt);
   void receive(Mailbox::Arrival arrival);
@@ -47,6 +51,7 @@ class Generation {
   ServedModel& model_;
   Clock::time_point received_;
   Plan plan_;
+  Placement placement_;
   std::vector<Choice> choices_;
   std::vector<BeamSearch> searches_;
   int open_choices_ = 0;

@@ -59,6 +59,7 @@ struct GenerationRequest {
   GrammarSpec grammar_options;  // The whitespace and property rules that `grammar` starts from.
   std::optional<int> thinking_token_budget;
 
+  std::optional<int> engine;  // Unset: the dispatcher's choice.
   int64_t priority = 0;
   std::string cache_salt;
 

@@ -23,6 +23,7 @@ Reply rerank(ServedModel& model, Body& body, const Call& call);
 template <typename Writer, typename... Settings>
 Reply generate(ServedModel& model, GenerationRequest request, const Call& call, Settings&&... settings) {
   request.id = call.request_id;
+  request.engine = call.engine;
   auto generation = std::make_unique<Generation>(model, std::move(request), call.wake, call.received);
   auto writer = std::make_unique<Writer>(*generation, std::forward<Settings>(settings)...);
   return {std::move(generation), std::move(writer), Writer::kProtocol};

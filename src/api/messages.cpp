@@ -165,7 +165,7 @@ class MessageWriter : public BlockWriter {
   }
 
   // Clients drop thinking that has no signature. Nothing checks this one when it comes back.
-  const std::string& signature() const { return generation_.model().info().fingerprint; }
+  const std::string& signature() const { return generation_.fingerprint(); }
 
   void write_block(JsonWriter& json, const Block& block) const {
     json.begin_object();

@@ -19,12 +19,13 @@ class PoolingJob : public Producer {
         write_(std::move(write)),
         rows_(requests.size()),
         open_(requests.size()),
-        mailbox_(model.engine(), static_cast<int>(requests.size()), false, call.wake) {
+        placement_(model.dispatcher().place({{}, {}, static_cast<int>(requests.size()), call.engine})),
+        mailbox_(model.engine(placement_.engine()), static_cast<int>(requests.size()), false, call.wake) {
     for (const Request& request : requests) {
       sizes_.push_back(static_cast<int>(request.prompt.size()));
       tokens_ += sizes_.back();
     }
-    model_.admit(static_cast<int>(open_), tokens_);
+    model_.admit(placement_.engine(), static_cast<int>(open_), tokens_);
   }
 
   ~PoolingJob() override {
@@ -51,7 +52,7 @@ class PoolingJob : public Producer {
     if (open_ > 0) return false;
     JsonWriter json(body);
     json.begin_object().member("id", id_).member("model", model_.name()).member("created", unix_time());
-    json.member("system_fingerprint", model_.info().fingerprint);
+    json.member("system_fingerprint", model_.engine(placement_.engine()).info().fingerprint);
     write_(rows_, json);
     json.begin_object("usage").member("prompt_tokens", tokens_).member("total_tokens", tokens_).end_object();
     json.end_object();
@@ -74,7 +75,7 @@ class PoolingJob : public Producer {
   void retire(size_t index, std::string_view reason, const RequestStats& stats, Clock::time_point time) {
     --open_;
     model_.release(1, sizes_[index]);
-    model_.observer().choice_finished({reason, sizes_[index], 0, 0, stats, received_, time});
+    model_.observer(placement_.engine()).choice_finished({reason, sizes_[index], 0, 0, stats, received_, time});
   }
 
   ServedModel& model_;
@@ -86,6 +87,7 @@ class PoolingJob : public Producer {
   int64_t tokens_ = 0;
   size_t open_;
   std::string_view end_of_rest_ = "abort";
+  Placement placement_;
   Mailbox mailbox_;
 };
 

@@ -51,7 +51,7 @@ ReplyWriter::ReplyWriter(const Generation& generation, std::string_view id_prefi
 void ReplyWriter::write_identity(JsonWriter& json) const {
   const ServedModel& model = generation_.model();
   json.member("id", id_).member("model", model.name());
-  json.member("system_fingerprint", model.info().fingerprint).member("seed", generation_.plan().request.seed);
+  json.member("system_fingerprint", generation_.fingerprint()).member("seed", generation_.plan().request.seed);
 }
 
 Reply::Reply(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer, Protocol protocol)

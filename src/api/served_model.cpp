@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "api/dispatcher.h"
+#include "api/engine_set.h"
 #include "api/failure.h"
 #include "api/random_id.h"
 #include "api/sampling_fields.h"
@@ -64,12 +66,39 @@ ServedModel::ServedModel(ModelOptions options)
   // The weights come last, so that a mistake in anything else shows at once.
   if (!options_.skip_tokenizer_init) load_text(*checkpoint);
   if (generates) load_defaults(*checkpoint);
-  engine_ = std::make_unique<Engine>(*checkpoint, options_.engine);
+  engines_ = load_engines(*checkpoint, options_.engine);
+  observers_.assign(engines_.size(), &no_observer_);
+  std::vector<Dispatcher::Cache> caches;
+  for (const std::unique_ptr<Engine>& engine : engines_) {
+    const EngineInfo& own = engine->info();
+    if (info_ == nullptr || own.max_model_len < info_->max_model_len) info_ = &own;
+    const int groups = std::max(static_cast<int>(own.cache_groups.size()), 1);
+    caches.push_back({own.page_tokens, own.prefix_caching ? own.pages / groups : 0});
+  }
+  dispatcher_ = std::make_unique<Dispatcher>(caches);
   if (!generates) pooling_ = read_pooling_settings(*checkpoint, info());
 
   std::erase_if(end_tokens_, [&](TokenId id) { return id < 0 || id >= info().vocabulary; });
   std::sort(end_tokens_.begin(), end_tokens_.end());
   end_tokens_.erase(std::unique(end_tokens_.begin(), end_tokens_.end()), end_tokens_.end());
+}
+
+ServedModel::~ServedModel() = default;
+
+std::optional<Error> ServedModel::failure() const {
+  for (const std::unique_ptr<Engine>& engine : engines_) {
+    if (std::optional<Error> error = engine->failure()) return error;
+  }
+  return std::nullopt;
+}
+
+void ServedModel::reset_prefix_cache() {
+  for (const std::unique_ptr<Engine>& engine : engines_) engine->reset_prefix_cache();
+  dispatcher_->forget_prefixes();
+}
+
+void ServedModel::observe(int engine, Observer* observer) {
+  observers_[static_cast<size_t>(engine)] = observer != nullptr ? observer : &no_observer_;
 }
 
 void ServedModel::load_text(const Checkpoint& checkpoint) {
@@ -170,15 +199,15 @@ void ServedModel::note_ignored_fields(const std::vector<std::string>& names) {
   }
 }
 
-void ServedModel::admit(int choices, int64_t tokens) {
+void ServedModel::admit(int engine, int choices, int64_t tokens) {
   const std::lock_guard lock(mutex_);
   if (const auto limit = options_.max_num_queued_reqs; limit && open_choices_ + choices > *limit) {
     if (choices > *limit) reject("n", "asks for {} choices, and --max-num-queued-reqs is {}", choices, *limit);
-    observer_->turned_away("max_num_queued_reqs");
+    observer(engine).turned_away("max_num_queued_reqs");
     fail(ErrorKind::exhausted, "the server is full: --max-num-queued-reqs is {}; try again later", *limit);
   }
   if (const auto limit = options_.max_num_queued_tokens; limit && queued_tokens_ >= *limit) {
-    observer_->turned_away("max_num_queued_tokens");
+    observer(engine).turned_away("max_num_queued_tokens");
     fail(ErrorKind::exhausted, "the server is full: --max-num-queued-tokens is {}; try again later", *limit);
   }
   open_choices_ += choices;

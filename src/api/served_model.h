@@ -21,6 +21,8 @@
 
 namespace quire::api {
 
+class Dispatcher;
+
 // A chat template, and how replies to it are written.
 struct ChatFormat {
   ChatTemplate chat_template;
@@ -28,15 +30,25 @@ struct ChatFormat {
   ReplyFormat forced_call;  // The same, but that a model with no tool dialect is given one for its grammar to enforce.
 };
 
-// An engine with all that turns text into its requests. Any thread may call it. It must outlive its generations.
+// A model's engines, with all that turns text into their requests. Any thread may call it. It must outlive its
+// generations.
 class ServedModel {
  public:
   explicit ServedModel(ModelOptions options);
+  ~ServedModel();
 
   const ModelOptions& options() const { return options_; }
   const std::string& name() const { return options_.served_model_names.front(); }
-  Engine& engine() { return *engine_; }
-  const EngineInfo& info() const { return engine_->info(); }
+
+  // One for each of --data-parallel-size. The dispatcher chooses among them.
+  const std::vector<std::unique_ptr<Engine>>& engines() const { return engines_; }
+  Engine& engine(int index) const { return *engines_[static_cast<size_t>(index)]; }
+  Dispatcher& dispatcher() { return *dispatcher_; }
+  // Of the engine with the shortest context. On unlike devices, each engine has its own fingerprint and cache size.
+  const EngineInfo& info() const { return *info_; }
+  // That of the first engine that has stopped.
+  std::optional<Error> failure() const;
+  void reset_prefix_cache();
 
   bool has_tokenizer() const { return tokenizer_ != nullptr; }
   // Each rejects the request's field `needed_by` where the model is served without a tokenizer.
@@ -62,11 +74,11 @@ class ServedModel {
   void note_ignored_fields(const std::vector<std::string>& names);
 
   // Call it while no request is open. Null observes nothing.
-  void observe(Observer* observer) { observer_ = observer != nullptr ? observer : &no_observer_; }
-  Observer& observer() { return *observer_; }
+  void observe(int engine, Observer* observer);
+  Observer& observer(int engine) { return *observers_[static_cast<size_t>(engine)]; }
 
   // Counts the choices as open and their prompts' tokens as queued, or fails with ErrorKind::exhausted.
-  void admit(int choices, int64_t tokens);
+  void admit(int engine, int choices, int64_t tokens);
   void release(int choices, int64_t tokens);
 
  private:
@@ -84,14 +96,16 @@ class ServedModel {
   PoolingSettings pooling_;
   std::atomic<uint64_t> seed_state_;
   Observer no_observer_;
-  Observer* observer_ = &no_observer_;
+  std::vector<Observer*> observers_;
 
   std::mutex mutex_;  // Guards the next three.
   std::set<std::string> noted_fields_;
   int open_choices_ = 0;
   int64_t queued_tokens_ = 0;
 
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  const EngineInfo* info_ = nullptr;
+  std::vector<std::unique_ptr<Engine>> engines_;
 };
 
 }  // namespace quire::api

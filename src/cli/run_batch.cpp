@@ -30,12 +30,12 @@ class BatchRun {
       : model_(model), lines_(lines), output_(output) {}
 
   void run() {
-    const auto window = 2 * static_cast<size_t>(model_.info().max_num_seqs);
+    const auto window = 2 * static_cast<size_t>(model_.info().max_num_seqs) * model_.engines().size();
     ProgressBar progress("requests", lines_.size());
     for (size_t next = 0; done_ < lines_.size();) {
       while (next < lines_.size() && open_.size() < window) start(next++);
       if (open_.remove_if([&](Job& job) { return advance(job); }) == 0 && !open_.empty()) doorbell_.wait(1s);
-      if (const std::optional<Error> failure = model_.engine().failure()) throw Error(*failure);
+      if (const std::optional<Error> failure = model_.failure()) throw Error(*failure);
       progress.update(done_);
     }
   }

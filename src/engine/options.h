@@ -22,6 +22,8 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.92;
   std::optional<size_t> kv_cache_memory_bytes;
   bool enforce_eager = false;
+  int data_parallel_size = 1;  // Engines of this model in the process.
+  int data_parallel_rank = 0;  // Which of them this is.
   // The tokenizer's size. Ids from here on only pad the embedding, and are never sampled.
   std::optional<int> tokenizer_size;
   std::optional<Task> task;

@@ -44,15 +44,25 @@ double share(uint64_t part, uint64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-void declare(std::string& out, std::string_view name, std::string_view type, std::string_view help) {
-  out += fmt::format("# HELP vllm:{0} {1}\n# TYPE vllm:{0} {2}\n", name, help, type);
-}
-
 void sample(std::string& out, std::string_view name, std::string_view labels, auto value) {
   out += fmt::format("vllm:{}{{{}}} {}\n", name, labels, value);
 }
 
 }  // namespace
+
+std::string& Exposition::family(std::string_view name, std::string_view type, std::string_view help) {
+  for (auto& [known, text] : families_) {
+    if (known == name) return text;
+  }
+  return families_.emplace_back(name, fmt::format("# HELP vllm:{0} {1}\n# TYPE vllm:{0} {2}\n", name, help, type))
+      .second;
+}
+
+std::string Exposition::text() const {
+  std::string out;
+  for (const auto& [name, text] : families_) out += text;
+  return out;
+}
 
 void Histogram::add(double value) {
   const auto bucket = std::lower_bound(bounds_.begin(), bounds_.end(), value) - bounds_.begin();
@@ -73,9 +83,11 @@ void Histogram::write(std::string& out, std::string_view name, std::string_view 
   sample(out, fmt::format("{}_count", name), labels, total);
 }
 
-Metrics::Metrics(api::ServedModel& model)
+EngineMetrics::EngineMetrics(api::ServedModel& model, int index)
     : model_(model),
-      labels_(fmt::format(R"(engine="0",model_name="{}")", escape_label(model.name()))),
+      index_(index),
+      engine_(model.engine(index)),
+      labels_(fmt::format(R"(engine="{}",model_name="{}")", index, escape_label(model.name()))),
       first_token_(first_token_bounds()),
       inter_token_(per_token_bounds()),
       per_output_token_(per_token_bounds()),
@@ -95,13 +107,13 @@ Metrics::Metrics(api::ServedModel& model)
           std::vector<double>{1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384})) {
   for (const char* reason : {"stop", "length", "abort", "error"}) finished_[reason] = 0;
   for (const char* limit : {"max_num_queued_reqs", "max_num_queued_tokens"}) rejections_[limit] = 0;
-  model_.observe(this);
-  model_.engine().observe_steps([histogram = step_tokens_](int tokens) { histogram->add(tokens); });
+  model_.observe(index_, this);
+  engine_.observe_steps([histogram = step_tokens_](int tokens) { histogram->add(tokens); });
 }
 
-Metrics::~Metrics() { model_.observe(nullptr); }
+EngineMetrics::~EngineMetrics() { model_.observe(index_, nullptr); }
 
-void Metrics::choice_finished(const api::FinishedChoice& choice) {
+void EngineMetrics::choice_finished(const api::FinishedChoice& choice) {
   ++finished_.at(choice.reason);
   if (choice.reason != "stop" && choice.reason != "length") return;
   const RequestStats& stats = choice.stats;
@@ -120,31 +132,28 @@ void Metrics::choice_finished(const api::FinishedChoice& choice) {
   preemptions_.add(stats.preemptions);
 }
 
-void Metrics::request_finished(int n, int longest_reply) {
+void EngineMetrics::request_finished(int n, int longest_reply) {
   n_.add(n);
   longest_reply_.add(longest_reply);
 }
 
-std::string Metrics::scrape() const {
-  const EngineStats stats = model_.engine().stats();
-  std::string out;
+void EngineMetrics::write(Exposition& out) const {
+  const EngineStats stats = engine_.stats();
   write_gauges(out, stats);
   write_counters(out, stats);
   write_histograms(out);
-  return out;
 }
 
-void Metrics::write_gauges(std::string& out, const EngineStats& stats) const {
+void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats) const {
   const auto gauge = [&](std::string_view name, std::string_view help, auto value, std::string_view more_labels = "") {
-    declare(out, name, "gauge", help);
-    sample(out, name, labels_ + std::string(more_labels), value);
+    sample(out.family(name, "gauge", help), name, labels_ + std::string(more_labels), value);
   };
-  const EngineInfo& info = model_.info();
+  const EngineInfo& info = engine_.info();
   const double usage = share(static_cast<uint64_t>(stats.used_pages), static_cast<uint64_t>(info.pages));
   gauge("num_requests_running", "Choices that the engine is running.", stats.running);
   gauge("num_requests_waiting", "Choices that wait for room.", stats.waiting);
   gauge("num_requests_waiting_by_reason", "Waiting choices, by cause.", stats.waiting, R"(,reason="capacity")");
-  sample(out, "num_requests_waiting_by_reason", labels_ + R"(,reason="deferred")", 0);
+  gauge("num_requests_waiting_by_reason", "", 0, R"(,reason="deferred")");
   gauge("kv_cache_usage_perc", "The share of the KV cache that requests hold, from 0 to 1.", usage);
   gauge("gpu_cache_usage_perc", "An old name for kv_cache_usage_perc.", usage);
   gauge("gpu_prefix_cache_hit_rate", "Prefix cache hits over queries, since the start.",
@@ -157,15 +166,14 @@ void Metrics::write_gauges(std::string& out, const EngineStats& stats) const {
                     model_.options().engine.gpu_memory_utilization));
 }
 
-void Metrics::write_counters(std::string& out, const EngineStats& stats) const {
+void EngineMetrics::write_counters(Exposition& out, const EngineStats& stats) const {
   const auto counter = [&](std::string_view name, std::string_view help, uint64_t value) {
-    declare(out, name, "counter", help);
-    sample(out, name, labels_, value);
+    sample(out.family(name, "counter", help), name, labels_, value);
   };
   const auto counters = [&](std::string_view name, std::string_view help, std::string_view label, const auto& counts) {
-    declare(out, name, "counter", help);
+    std::string& text = out.family(name, "counter", help);
     for (const auto& [key, count] : counts) {
-      sample(out, name, fmt::format(R"({},{}="{}")", labels_, label, key), static_cast<uint64_t>(count));
+      sample(text, name, fmt::format(R"({},{}="{}")", labels_, label, key), static_cast<uint64_t>(count));
     }
   };
   counter("prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
@@ -184,10 +192,9 @@ void Metrics::write_counters(std::string& out, const EngineStats& stats) const {
   counters("admission_rejections_total", "Requests turned away by a queue limit.", "reason", rejections_);
 }
 
-void Metrics::write_histograms(std::string& out) const {
+void EngineMetrics::write_histograms(Exposition& out) const {
   const auto histogram = [&](std::string_view name, std::string_view help, const Histogram& values) {
-    declare(out, name, "histogram", help);
-    values.write(out, name, labels_);
+    values.write(out.family(name, "histogram", help), name, labels_);
   };
   histogram("time_to_first_token_seconds", "From a request's arrival to a choice's first token.", first_token_);
   histogram("inter_token_latency_seconds", "Between a choice's tokens.", inter_token_);
@@ -208,19 +215,34 @@ void Metrics::write_histograms(std::string& out) const {
   histogram("iteration_tokens_total", "The tokens of one engine step.", *step_tokens_);
 }
 
-void Metrics::log_statistics() {
-  const EngineStats now = model_.engine().stats();
+void EngineMetrics::log_statistics() {
+  const EngineStats now = engine_.stats();
   const EngineStats before = std::exchange(logged_, now);
   const Clock::time_point since = std::exchange(logged_at_, Clock::now());
   if (now.steps == before.steps && now.running == 0) return;
   const double seconds = std::chrono::duration<double>(logged_at_ - since).count();
   log_info(
-      "prompt {:.1f} tok/s, generation {:.1f} tok/s, {} running, {} waiting, KV cache {:.1f}%, prefix hits {:.1f}%",
+      "{}prompt {:.1f} tok/s, generation {:.1f} tok/s, {} running, {} waiting, KV cache {:.1f}%, prefix hits {:.1f}%",
+      model_.engines().size() > 1 ? fmt::format("engine {}: ", index_) : "",
       static_cast<double>(now.prompt_tokens - before.prompt_tokens) / seconds,
       static_cast<double>(now.generated_tokens - before.generated_tokens) / seconds, now.running, now.waiting,
-      100.0 * now.used_pages / model_.info().pages,
+      100.0 * now.used_pages / engine_.info().pages,
       100 * share(now.cache_hit_tokens - before.cache_hit_tokens,
                   now.cache_queried_tokens - before.cache_queried_tokens));
+}
+
+Metrics::Metrics(api::ServedModel& model) {
+  for (int i = 0; i < std::ssize(model.engines()); ++i) engines_.push_back(std::make_unique<EngineMetrics>(model, i));
+}
+
+std::string Metrics::scrape() const {
+  Exposition out;
+  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->write(out);
+  return out.text();
+}
+
+void Metrics::log_statistics() {
+  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->log_statistics();
 }
 
 }  // namespace quire::server

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,17 @@
 #include "api/served_model.h"
 
 namespace quire::server {
+
+// Prometheus's text format, in which all samples of one name stand together whichever engine they are from.
+class Exposition {
+ public:
+  // The text of the family `vllm:name`, for samples to be appended to. It is valid until the next call.
+  std::string& family(std::string_view name, std::string_view type, std::string_view help);
+  std::string text() const;
+
+ private:
+  std::vector<std::pair<std::string, std::string>> families_;
+};
 
 // A Prometheus histogram that any thread may add to.
 class Histogram {
@@ -27,16 +39,15 @@ class Histogram {
   std::atomic<double> sum_ = 0;
 };
 
-// A model's metrics, under vLLM's names and with its buckets. It observes the model for as long as it lives.
-class Metrics : public api::Observer {
+// One engine's metrics, under vLLM's names and with its buckets. It observes the engine for as long as it lives.
+class EngineMetrics : public api::Observer {
  public:
-  explicit Metrics(api::ServedModel& model);
-  ~Metrics() override;
-  Metrics(const Metrics&) = delete;
-  Metrics& operator=(const Metrics&) = delete;
+  EngineMetrics(api::ServedModel& model, int index);
+  ~EngineMetrics() override;
+  EngineMetrics(const EngineMetrics&) = delete;
+  EngineMetrics& operator=(const EngineMetrics&) = delete;
 
-  // In Prometheus's text format.
-  std::string scrape() const;
+  void write(Exposition& out) const;
   // Logs the rates since the last call, unless the engine was idle throughout. One thread calls it.
   void log_statistics();
 
@@ -49,11 +60,13 @@ class Metrics : public api::Observer {
  private:
   using Counts = std::map<std::string_view, std::atomic<uint64_t>>;
 
-  void write_gauges(std::string& out, const EngineStats& stats) const;
-  void write_counters(std::string& out, const EngineStats& stats) const;
-  void write_histograms(std::string& out) const;
+  void write_gauges(Exposition& out, const EngineStats& stats) const;
+  void write_counters(Exposition& out, const EngineStats& stats) const;
+  void write_histograms(Exposition& out) const;
 
   api::ServedModel& model_;
+  int index_;
+  Engine& engine_;
   std::string labels_;
   Counts finished_;
   Counts rejections_;
@@ -65,6 +78,18 @@ class Metrics : public api::Observer {
 
   EngineStats logged_;
   Clock::time_point logged_at_ = Clock::now();
+};
+
+class Metrics {
+ public:
+  explicit Metrics(api::ServedModel& model);
+
+  // In Prometheus's text format.
+  std::string scrape() const;
+  void log_statistics();
+
+ private:
+  std::vector<std::unique_ptr<EngineMetrics>> engines_;
 };
 
 }  // namespace quire::server

@@ -26,7 +26,7 @@ class Router {
   void start_draining() { draining_ = true; }
   bool draining() const { return draining_; }
 
-  std::optional<Error> engine_failure() const { return model_.engine().failure(); }
+  std::optional<Error> engine_failure() const { return model_.failure(); }
   void log_statistics() { metrics_.log_statistics(); }
 
  private:

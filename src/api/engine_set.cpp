@@ -1,0 +1,62 @@
+#include "api/engine_set.h"
+
+#include <string>
+
+#include "backend/cpu/resources.h"
+#include "base/log.h"
+
+namespace quire::api {
+namespace {
+
+std::vector<BackendOptions> share_cpu(const BackendOptions& whole, int engines) {
+  const int threads = whole.threads > 0 ? whole.threads : cpu::usable_threads();
+  if (threads < engines) {
+    fail("--data-parallel-size is {}, but there are only {} threads to share; lower it, or raise --threads", engines,
+         threads);
+  }
+  std::vector<BackendOptions> shares(static_cast<size_t>(engines), whole);
+  for (int i = 0; BackendOptions & share : shares) {
+    share.device = "cpu";
+    share.threads = threads / engines + (i++ < threads % engines ? 1 : 0);
+  }
+  return shares;
+}
+
+std::vector<BackendOptions> take_gpus(const BackendOptions& first, int engines) {
+  const size_t colon = first.device.find(':');
+  int index = colon == std::string::npos ? 0 : std::stoi(first.device.substr(colon + 1));
+  std::vector<BackendOptions> gpus(static_cast<size_t>(engines), first);
+  for (BackendOptions& gpu : gpus) {
+    gpu.device = fmt::format("cuda:{}", index++);
+    try {
+      open_backend(gpu);  // So that a missing one shows before any weight is read.
+    } catch (const Error& error) {
+      fail(error.kind(), "--data-parallel-size {} needs {}: {}", engines, gpu.device, error.what());
+    }
+  }
+  return gpus;
+}
+
+std::vector<BackendOptions> deal_devices(const BackendOptions& options, int engines) {
+  if (engines == 1) return {options};
+  const bool on_gpus = open_backend(options).device->info().is_accelerator;
+  return on_gpus ? take_gpus(options, engines) : share_cpu(options, engines);
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Engine>> load_engines(Checkpoint& checkpoint, const EngineOptions& options) {
+  const int count = options.data_parallel_size;
+  if (count < 1) fail("--data-parallel-size is {}, but must be at least 1", count);
+  std::vector<std::unique_ptr<Engine>> engines;
+  for (const BackendOptions& backend : deal_devices(options.backend, count)) {
+    EngineOptions own = options;
+    own.backend = backend;
+    own.data_parallel_rank = static_cast<int>(engines.size());
+    if (count > 1) log_info("loading engine {} ({} in all)", own.data_parallel_rank, count);
+    engines.push_back(std::make_unique<Engine>(checkpoint, own));
+  }
+  return engines;
+}
+
+}  // namespace quire::api
