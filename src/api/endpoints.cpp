@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "api/adapter_registry.h"
 #include "api/conversation_fields.h"
+#include "api/early_checks.h"
 #include "api/handlers.h"
 #include "api/random_id.h"
 #include "base/log.h"
@@ -15,11 +17,13 @@ Reply list_models(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
   std::string out;
   JsonWriter json(out);
   json.begin_object().member("object", "list").begin_array("data");
-  for (const std::string& name : model.options().served_model_names) {
+  const auto add = [&](const std::string& name, const std::string& root, const std::string& parent) {
     json.begin_object().member("id", name).member("object", "model").member("created", unix_time());
-    json.member("owned_by", "quire").member("root", model.options().checkpoint.model).member("parent", nullptr);
+    json.member("owned_by", "quire").member("root", root).text_or_null("parent", parent);
     json.member("max_model_len", model.info().max_model_len).end_object();
-  }
+  };
+  for (const std::string& name : model.options().served_model_names) add(name, model.options().checkpoint.model, "");
+  for (const auto& adapter : model.adapters().all()) add(adapter->name, adapter->path, model.name());
   json.end_array().end_object();
   return Reply(std::move(out));
 }
@@ -32,6 +36,9 @@ Reply tokenize(ServedModel& model, Body& body, const Call& /*call*/) {
   std::string out;
   JsonWriter json(out);
   json.begin_object().member("count", tokens.size()).member("max_model_len", model.info().max_model_len);
+  if (is_chat && body.take("return_prompt_text").flag()) {
+    json.member("prompt_text", conversation_text(model, std::get<Conversation>(prompt)));
+  }
   json.member("tokens", tokens).key("token_strs");
   if (body.take("return_token_strs").flag()) {
     json.begin_array();
@@ -78,6 +85,10 @@ constexpr std::array kEndpoints = {
     Endpoint{"POST", "/v1/chat/completions", Protocol::openai, create_chat_completion},
     Endpoint{"POST", "/v1/responses", Protocol::openai, create_response},
     Endpoint{"POST", "/v1/messages", Protocol::anthropic, create_message},
+    Endpoint{"POST", "/v1/completions/render", Protocol::openai, rendered<create_completion, Rendering::list>},
+    Endpoint{"POST", "/v1/chat/completions/render", Protocol::openai, rendered<create_chat_completion>},
+    Endpoint{"POST", "/v1/responses/render", Protocol::openai, rendered<create_response>},
+    Endpoint{"POST", "/v1/messages/render", Protocol::anthropic, rendered<create_message>},
     Endpoint{"POST", "/v1/messages/count_tokens", Protocol::anthropic, count_message_tokens},
     Endpoint{"POST", "/v1/embeddings", Protocol::openai, create_embeddings},
     Endpoint{"POST", "/pooling", Protocol::openai, create_pooling},
@@ -88,6 +99,8 @@ constexpr std::array kEndpoints = {
     Endpoint{"POST", "/v1/rerank", Protocol::openai, rerank},
     Endpoint{"POST", "/v2/rerank", Protocol::openai, rerank},
     Endpoint{"GET", "/v1/models", Protocol::openai, list_models},
+    Endpoint{"POST", "/v1/load_lora_adapter", Protocol::openai, load_adapter},
+    Endpoint{"POST", "/v1/unload_lora_adapter", Protocol::openai, unload_adapter},
     Endpoint{"POST", "/tokenize", Protocol::openai, tokenize},
     Endpoint{"POST", "/detokenize", Protocol::openai, detokenize},
     Endpoint{"GET", "/tokenizer_info", Protocol::openai, describe_tokenizer},
@@ -95,20 +108,22 @@ constexpr std::array kEndpoints = {
     Endpoint{"POST", "/reset_prefix_cache", Protocol::openai, reset_prefix_cache},
 };
 
-void check_model_name(const ServedModel& model, const std::string& name) {
+// Null for the base model.
+std::shared_ptr<const Adapter> adapter_named(const ServedModel& model, const std::string& name) {
   const std::vector<std::string>& names = model.options().served_model_names;
-  if (name.empty() || std::find(names.begin(), names.end(), name) != names.end()) return;
+  if (name.empty() || std::find(names.begin(), names.end(), name) != names.end()) return nullptr;
+  if (std::shared_ptr<const Adapter> adapter = model.adapters().find(name)) return adapter;
   throw RequestError(ErrorKind::not_found,
                      fmt::format("The model `{}` does not exist; this server has `{}`.", name, model.name()), "model",
                      "model_not_found");
 }
 
 Reply handle(ServedModel& model, const Endpoint& endpoint, std::string_view text, Call& call) {
-  if (text.size() > kMaxBodyBytes) fail("the request's body is over the limit of {}", format_bytes(kMaxBodyBytes));
+  check_body_size(text);
   Body body(Field::parse(text.empty() ? "{}" : text, "the request's body"));
   std::string own_id = body.take("request_id").text(kMaxPhraseBytes);
   if (call.request_id.empty()) call.request_id = own_id.empty() ? random_id() : std::move(own_id);
-  check_model_name(model, body.take("model").text(kMaxPhraseBytes));
+  call.adapter = adapter_named(model, body.take("model").text(kMaxPhraseBytes));
 
   Reply reply = endpoint.handler(model, body, call);
   reply.ignored_fields = body.ignored();

@@ -9,11 +9,16 @@
 
 namespace quire::api {
 
+// What a /render route gives in place of a reply: its one prompt's tokens, or a list for each prompt.
+enum class Rendering { none, object, list };
+
 struct Call {
   std::string request_id;  // Empty: the body's `request_id`, or a new one.
   Wake wake;               // Called when the reply has more to poll.
   Clock::time_point received = Clock::now();
   std::optional<int> engine;  // Of several, the one that must answer. Unset: the dispatcher's choice.
+  Rendering rendering = Rendering::none;
+  std::shared_ptr<const Adapter> adapter;  // Set by answer(), where the body's `model` names one.
 };
 
 struct Endpoint {

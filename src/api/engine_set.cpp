@@ -39,6 +39,11 @@ std::vector<BackendOptions> take_gpus(const BackendOptions& first, int engines) 
 
 std::vector<BackendOptions> deal_devices(const BackendOptions& options, int engines) {
   if (engines == 1) return {options};
+  if (options.parallel.size() > 1) {
+    fail(ErrorKind::unsupported,
+         "--data-parallel-size cannot be combined with --tensor-parallel-size or --pipeline-parallel-size; run a "
+         "server for each replica, behind a router");
+  }
   const bool on_gpus = open_backend(options).device->info().is_accelerator;
   return on_gpus ? take_gpus(options, engines) : share_cpu(options, engines);
 }

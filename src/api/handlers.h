@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/endpoints.h"
+#include "api/render.h"
 
 namespace quire::api {
 
@@ -19,11 +20,16 @@ Reply classify(ServedModel& model, Body& body, const Call& call);
 Reply score(ServedModel& model, Body& body, const Call& call);
 Reply rerank(ServedModel& model, Body& body, const Call& call);
 
+Reply load_adapter(ServedModel& model, Body& body, const Call& call);
+Reply unload_adapter(ServedModel& model, Body& body, const Call& call);
+
 // Starts the request, to be written by a Writer(generation, settings...).
 template <typename Writer, typename... Settings>
 Reply generate(ServedModel& model, GenerationRequest request, const Call& call, Settings&&... settings) {
   request.id = call.request_id;
   request.engine = call.engine;
+  request.adapter = call.adapter;
+  if (call.rendering != Rendering::none) return render(model, std::move(request), call.rendering);
   auto generation = std::make_unique<Generation>(model, std::move(request), call.wake, call.received);
   auto writer = std::make_unique<Writer>(*generation, std::forward<Settings>(settings)...);
   return {std::move(generation), std::move(writer), Writer::kProtocol};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "api/adapter_registry.h"
 #include "api/dispatcher.h"
 #include "api/engine_set.h"
 #include "api/failure.h"
@@ -57,6 +58,7 @@ ServedModel::ServedModel(ModelOptions options)
           parse_object_flag(options_.default_chat_template_kwargs, "--default-chat-template-kwargs")),
       seed_state_(options_.seed ? static_cast<uint64_t>(*options_.seed) : random_bits()) {
   if (options_.served_model_names.empty()) options_.served_model_names = {options_.checkpoint.model};
+  AdapterRegistry::check_options(options_);
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options_.checkpoint);
   options_.engine.task = resolve_task(options_, *checkpoint);
   const bool generates = options_.engine.task == Task::generate;
@@ -75,6 +77,7 @@ ServedModel::ServedModel(ModelOptions options)
     const int groups = std::max(static_cast<int>(own.cache_groups.size()), 1);
     caches.push_back({own.page_tokens, own.prefix_caching ? own.pages / groups : 0});
   }
+  adapters_ = std::make_unique<AdapterRegistry>(options_, info());
   dispatcher_ = std::make_unique<Dispatcher>(caches);
   if (!generates) pooling_ = read_pooling_settings(*checkpoint, info());
 
@@ -120,7 +123,7 @@ void ServedModel::load_text(const Checkpoint& checkpoint) {
 
   options_.engine.tokenizer_size = unpadded_size(*tokenizer_);
   end_tokens_ = tokenizer_->end_tokens();
-  grammars_.emplace(tokenizer_);
+  grammars_.emplace(tokenizer_, options_.grammar_compile_timeout.value_or(GrammarCompiler::kDefaultSeconds));
   chat_format_ = compile_chat_format(choose_chat_templates(options_.chat_template, std::move(templates)));
   if (options_.engine.task != Task::generate) return;
   if (chat_format_->chat_template.empty()) {

@@ -5,6 +5,8 @@
 #include "api/failure.h"
 #include "api/field.h"
 #include "cli/engine_flags.h"
+#include "cli/lora_flags.h"
+#include "cli/speculation_flags.h"
 
 namespace quire {
 namespace {
@@ -52,6 +54,7 @@ auto into_task(std::vector<std::string> names, api::ModelOptions& options) {
 void add_model_flags(Flags& flags, api::ModelOptions& options) {
   add_checkpoint_flags(flags, options.checkpoint);
   add_engine_flags(flags, options.engine);
+  add_speculation_flags(flags, options.checkpoint, options.engine);
   flags.insert(
       flags.end(),
       {{"--tokenizer", "NAME", "Take the tokenizer from another folder, file or hub name", value,
@@ -70,6 +73,8 @@ void add_model_flags(Flags& flags, api::ModelOptions& options) {
         value, into(options.generation_config)},
        {"--override-generation-config", "JSON", "Values to lay over the sampling defaults", json,
         into(options.override_generation_config)},
+       {"--data-parallel-size,-dp", "N", "Engines, each on its own GPU or its share of --threads (1)", value,
+        into(options.engine.data_parallel_size)},
        {"--seed", "N", "Starts the series of seeds for requests that bring none (random)", value, into(options.seed)}});
 }
 
@@ -79,6 +84,7 @@ void add_reply_flags(Flags& flags, api::ModelOptions& options) {
     if (options.max_logprobs < -1) fail("{} is below -1", text);
     if (options.max_logprobs == -1) options.max_logprobs = std::numeric_limits<int>::max();
   };
+  add_lora_flags(flags, options);
   flags.insert(
       flags.end(),
       {{"--served-model-name", "NAME", "The model's names; replies use the first (MODEL)", list,
@@ -102,6 +108,11 @@ void add_reply_flags(Flags& flags, api::ModelOptions& options) {
         one_of({"reasoning", "reasoning_content", "both"}, options.reasoning_field)},
        {"--structured-outputs-config", "JSON", "disable_any_whitespace, disable_additional_properties", json,
         [&options](const std::string& text) { set_structured_outputs(text, options); }},
+       {"--grammar-compile-timeout", "SECONDS", "The processor time that compiling one grammar may take (20)", value,
+        [&options](const std::string& text) {
+          parse_value(text, options.grammar_compile_timeout);
+          if (!(options.grammar_compile_timeout > 0)) fail("it must be positive");
+        }},
        {"--max-logprobs", "N", "The most alternatives that a request may ask for; -1 is any (20)", value,
         set_max_logprobs},
        {"--return-tokens-as-token-ids", "", "Spell tokens in logprobs as token_id:N", toggle,

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/model_flags.h"
+#include "cli/rank_flags.h"
 #include "server/http_server.h"
 
 namespace quire {
@@ -61,6 +62,7 @@ class ServeCommand : public Command {
 
   int run() override {
     require_model(model_.checkpoint);
+    if (!lead_ranks(model_.checkpoint, model_.engine)) return 0;
     const char* key = std::getenv("VLLM_API_KEY");
     if (server_.api_keys.empty() && key != nullptr && *key != '\0') server_.api_keys = {key};
     server::HttpServer server(server_);
@@ -128,6 +130,7 @@ class ServeCommand : public Command {
     } else if (!on_socket && server_.api_keys.empty()) {
       log_warning("anyone who can reach this machine can use the server; --api-key guards it");
     }
+    if (!on_socket) log_info("chat and live plots: {}/", server.url());
     const auto [route, body] = first_request(model);
     log_info("try: curl {}{}{}{} -d '{}'", on_socket ? "--unix-socket '" + server_.uds + "' " : "", server.url(), route,
              server_.api_keys.empty() ? "" : " -H 'Authorization: Bearer KEY'", body);

@@ -31,7 +31,7 @@ std::vector<Inert> inert_flags() {
   const std::string no_python = "Quire runs no Python";
   const std::string only_text = "Models take only text";
   const std::string always_on = "This is always on";
-  const std::string one_device = "A model runs on one device";
+
   const std::string prebuilt = "Kernels are built ahead of time";
   const std::string own_graphs = "The back end chooses which steps become graphs";
   return {
@@ -58,29 +58,21 @@ std::vector<Inert> inert_flags() {
       {"--max-seq-len-to-capture", value, own_graphs},
       {"--prefix-caching-hash-algo", value, "Prefixes are hashed with SHA-256"},
       {"--safetensors-load-strategy", value, "Files are memory-mapped"},
-      {"--distributed-executor-backend", value, one_device},
-      {"--disable-custom-all-reduce", toggle, one_device},
-      {"--enable-expert-parallel", toggle, one_device},
+      {"--distributed-executor-backend", value, "Open MPI starts the ranks"},
+      {"--disable-custom-all-reduce", toggle, "Quire's own kernel always adds the ranks' parts"},
       {"--limit-mm-per-prompt", json, only_text},
       {"--language-model-only", toggle, only_text},
-      {"--max-loras", value, "There are no adapters"},
-      {"--max-lora-rank", value, "There are no adapters"},
+      {"--max-cpu-loras", value, "Every loaded adapter stays in host memory"},
+      {"--fully-sharded-loras", toggle, "Adapters run on one device"},
   };
 }
 
 std::vector<Lacking> lacking_flags() {
-  const std::string one_device = "A model runs on one device";
   return {
-      {"--tensor-parallel-size,-tp", value, one_device, {"1"}},
-      {"--pipeline-parallel-size,-pp", value, one_device, {"1"}},
-      {"--data-parallel-size,-dp", value, one_device, {"1"}},
-      {"--speculative-config", json, "Quire lacks speculative decoding", {}},
-      {"--enable-lora", toggle, "Quire lacks LoRA adapters", {"false"}},
-      {"--lora-modules", list, "Quire lacks LoRA adapters", {}},
+
+      {"--lora-dtype", value, "Adapters take the type of --dtype", {"auto"}},
       {"--cpu-offload-gb", value, "Weights stay on the device", {"0", "0.0"}},
-      {"--kv-offloading-size", value, "The KV cache stays on the device", {"0", "0.0"}},
-      {"--kv-transfer-config", json, "Prefill and decode run in one server", {}},
-      {"--kv-events-config", json, "Quire publishes no cache events", {}},
+
       {"--logprobs-mode", value, "Logprobs are those of the model's own logits", {"raw_logprobs"}},
       {"--tokenizer-mode", value, "Quire reads tokenizer.json and GGUF vocabularies", {"auto", "hf", "slow"}},
       {"--guided-decoding-backend", value, "Grammars go through XGrammar", {"auto", "xgrammar"}},

@@ -29,6 +29,10 @@ MemoryPlan plan_memory(const DeviceInfo& device, const DeviceMemory& memory, con
     const auto share = static_cast<size_t>(static_cast<double>(memory.total) * options.gpu_memory_utilization);
     plan.budget_bytes = std::min(share, memory.available);
   }
+  // The engines that are still to load share the host's memory.
+  if (!device.is_accelerator) {
+    plan.budget_bytes /= static_cast<size_t>(options.data_parallel_size - options.data_parallel_rank);
+  }
   const size_t fixed = needs.weight_bytes + needs.working_bytes;
   if (fixed > plan.budget_bytes) {
     fail(ErrorKind::exhausted, "the model needs {} for weights and {} to work in, but the budget on {} is {}",

@@ -1,8 +1,12 @@
 #include "server/metrics.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "api/reply.h"
 #include "base/log.h"
+#include "server/offload_metrics.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quire::server {
@@ -141,6 +145,7 @@ void EngineMetrics::write(Exposition& out) const {
   const EngineStats stats = engine_.stats();
   write_gauges(out, stats);
   write_counters(out, stats);
+  write_offload_metrics(out, labels_, stats.offload);
   write_histograms(out);
 }
 
@@ -152,12 +157,23 @@ void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats) cons
   const double usage = share(static_cast<uint64_t>(stats.used_pages), static_cast<uint64_t>(info.pages));
   gauge("num_requests_running", "Choices that the engine is running.", stats.running);
   gauge("num_requests_waiting", "Choices that wait for room.", stats.waiting);
-  gauge("num_requests_waiting_by_reason", "Waiting choices, by cause.", stats.waiting, R"(,reason="capacity")");
-  gauge("num_requests_waiting_by_reason", "", 0, R"(,reason="deferred")");
+  gauge("num_requests_waiting_by_reason", "Waiting choices, by cause.", stats.waiting - stats.offload.fetching,
+        R"(,reason="capacity")");
+  gauge("num_requests_waiting_by_reason", "", stats.offload.fetching, R"(,reason="deferred")");
   gauge("kv_cache_usage_perc", "The share of the KV cache that requests hold, from 0 to 1.", usage);
   gauge("gpu_cache_usage_perc", "An old name for kv_cache_usage_perc.", usage);
   gauge("gpu_prefix_cache_hit_rate", "Prefix cache hits over queries, since the start.",
-        share(stats.cache_hit_tokens, stats.cache_queried_tokens));
+        share(stats.cache_hit_tokens - stats.offload.hit_tokens, stats.cache_queried_tokens));
+  if (info.adapters) {
+    const auto listed = [](const std::vector<std::string>& names) {
+      return escape_label(fmt::format("{}", fmt::join(names, ",")));
+    };
+    gauge(
+        "lora_requests_info", "The adapters of running and waiting choices, as labels. Its value is the time.",
+        api::unix_time(),
+        fmt::format(R"(,max_lora="{}",running_lora_adapters="{}",waiting_lora_adapters="{}")",
+                    model_.options().engine.max_loras, listed(stats.running_adapters), listed(stats.waiting_adapters)));
+  }
   gauge("engine_sleep_state", "The engine never sleeps.", 1, R"(,sleep_state="awake")");
   gauge("cache_config_info", "The KV cache's settings, as labels.", 1,
         fmt::format(R"(,block_size="{}",num_gpu_blocks="{}",cache_dtype="{}",enable_prefix_caching="{}")"
@@ -176,18 +192,31 @@ void EngineMetrics::write_counters(Exposition& out, const EngineStats& stats) co
       sample(text, name, fmt::format(R"({},{}="{}")", labels_, label, key), static_cast<uint64_t>(count));
     }
   };
+  const uint64_t local_hits = stats.cache_hit_tokens - stats.offload.hit_tokens;
   counter("prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
   counter("prompt_tokens_cached_total", "Prompt tokens that the prefix cache supplied.", stats.cache_hit_tokens);
   counters("prompt_tokens_by_source_total", "Prompt tokens, by where their keys and values came from.", "source",
            std::map<std::string_view, uint64_t>{
                {"local_compute", stats.prompt_tokens - std::min(stats.cache_hit_tokens, stats.prompt_tokens)},
-               {"local_cache_hit", stats.cache_hit_tokens}});
+               {"local_cache_hit", local_hits},
+               {"external_kv_transfer", stats.offload.hit_tokens}});
   counter("generation_tokens_total", "Generated tokens.", stats.generated_tokens);
   counter("prefix_cache_queries_total", "Tokens looked up in the prefix cache.", stats.cache_queried_tokens);
-  counter("prefix_cache_hits_total", "Tokens found in the prefix cache.", stats.cache_hit_tokens);
+  counter("prefix_cache_hits_total", "Tokens found in the device's prefix cache.", local_hits);
   counter("gpu_prefix_cache_queries_total", "An old name for prefix_cache_queries_total.", stats.cache_queried_tokens);
-  counter("gpu_prefix_cache_hits_total", "An old name for prefix_cache_hits_total.", stats.cache_hit_tokens);
+  counter("gpu_prefix_cache_hits_total", "An old name for prefix_cache_hits_total.", local_hits);
+  if (engine_.info().adapters) {
+    counter("lora_loads_total", "Times that an adapter was copied to a slot of the device.", stats.adapter_loads);
+  }
   counter("num_preemptions_total", "Times that a running choice gave up its pages.", stats.preemptions);
+  std::map<size_t, uint64_t> accepted_at;
+  uint64_t accepted = 0;
+  for (size_t i = 0; i < stats.accepted_drafts.size(); ++i) accepted += accepted_at[i] = stats.accepted_drafts[i];
+  counter("spec_decode_num_drafts_total", "Runs of drafts: one choice's in one step.", stats.draft_runs);
+  counter("spec_decode_num_draft_tokens_total", "Drafts that were checked.", stats.draft_tokens);
+  counter("spec_decode_num_accepted_tokens_total", "Drafts that were accepted.", accepted);
+  counters("spec_decode_num_accepted_tokens_per_pos_total", "Accepted drafts, by place in their run.", "position",
+           accepted_at);
   counters("request_success_total", "Finished choices.", "finished_reason", finished_);
   counters("admission_rejections_total", "Requests turned away by a queue limit.", "reason", rejections_);
 }

@@ -2,13 +2,27 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <charconv>
+
 #include "api/random_id.h"
+#include "server/page.h"
 
 namespace quire::server {
 namespace {
 
 std::string client_request_id(const HttpRequest& request) {
   return std::string(request.header("x-request-id").substr(0, api::kMaxPhraseBytes));
+}
+
+// By this header a router in front chooses one of the engines itself.
+constexpr std::string_view kEngineHeader = "x-data-parallel-rank";
+
+std::optional<int> chosen_engine(const HttpRequest& request) {
+  const std::string_view text = request.header(kEngineHeader);
+  int engine = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), engine);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(engine) : std::nullopt;
 }
 
 }  // namespace
@@ -45,10 +59,14 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) const {
     return finish(request, std::move(*preflight));
   }
   const std::string_view route = route_of(request);
-  if (route == "/metrics") {
+  if (route == kMetricsRoute) {
     return finish(request, {api::Reply(metrics_.scrape()), "text/plain; version=0.0.4; charset=utf-8"});
   }
-  const bool is_probe = route == "/health" || route == "/ping";
+  // The page holds nothing secret, and is where a key is typed in.
+  if (const PageFile* file = request.method == "GET" || request.method == "HEAD" ? find_page_file(route) : nullptr) {
+    return finish(request, serve_page_file(*file));
+  }
+  const bool is_probe = std::ranges::count(kProbeRoutes, route) > 0;
   if (!is_probe && !keys_.admit(request)) {
     return refuse(request, {401, "this server needs an API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`", "",
                             "invalid_api_key"});
@@ -63,11 +81,14 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) const {
     response.headers.emplace_back("Allow", endpoint->method);
     return response;
   }
+  if (!request.header(kEngineHeader).empty() && !chosen_engine(request)) {
+    return refuse(request, {400, "X-data-parallel-rank must be an engine's number"});
+  }
   return std::nullopt;
 }
 
 HttpResponse Router::handle(const HttpRequest& request, api::Wake wake) {
-  api::Call call{client_request_id(request), std::move(wake), request.received};
+  api::Call call{client_request_id(request), std::move(wake), request.received, chosen_engine(request)};
   return finish(request, {api::answer(model_, *find_endpoint(request), request.body, std::move(call))});
 }
 

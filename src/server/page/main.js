@@ -1,0 +1,32 @@
+import { listModels } from "./api.js";
+import "./composer.js";
+import { clear, isBusy, stop } from "./conversation.js";
+import { byId, element, showProblem } from "./dom.js";
+import "./live.js";
+import { openPanel } from "./panels.js";
+import { apiKey, askForKey, onKeyChange } from "./settings.js";
+
+async function showModels() {
+  try {
+    const names = await listModels();
+    byId("model").replaceChildren(...names.map((name) => element("option", { value: name }, name)));
+    byId("model").hidden = false;
+    showProblem("");
+  } catch (error) {
+    if (error.status !== 401) return showProblem(error.message);
+    showProblem(apiKey() ? "The server does not accept this API key." : "This server needs an API key.");
+    askForKey();
+  }
+}
+
+byId("clear").addEventListener("click", () => {
+  clear();
+  byId("draft").focus();
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || event.isComposing) return;
+  if (isBusy()) stop();
+  else openPanel(null);
+});
+onKeyChange(showModels);
+showModels();
