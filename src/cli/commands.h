@@ -20,8 +20,12 @@ class Command {
 std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_chat_command();
 std::unique_ptr<Command> make_run_batch_command();
+std::unique_ptr<Command> make_pull_command();
 std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_bench_serve_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_doctor_command();
+std::unique_ptr<Command> make_verify_command();
+std::unique_ptr<Command> make_replay_command();
 
 }  // namespace quire

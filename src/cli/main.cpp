@@ -24,16 +24,24 @@ constexpr std::array kCommands = {
     CommandEntry{"run-batch", "Answer a file of requests in OpenAI's batch format",
                  "quire run-batch HuggingFaceTB/SmolLM2-135M-Instruct -i requests.jsonl -o results.jsonl",
                  make_run_batch_command},
+    CommandEntry{"pull", "Download a model, and print where it is", "quire pull HuggingFaceTB/SmolLM2-135M-Instruct",
+                 make_pull_command},
     CommandEntry{"bench", "Measure prefill and decode rates", "quire bench model.gguf --threads 4", make_bench_command},
+    CommandEntry{"bench serve", "Put load on any OpenAI-compatible server, and measure latency and throughput",
+                 "quire bench serve --port 8000 --num-prompts 200 --max-concurrency 16", make_bench_serve_command},
     CommandEntry{"inspect", "Print a model's family, format and memory plan, without reading its weights",
                  "quire inspect Qwen/Qwen3-30B-A3B --kv-cache-dtype fp8", make_inspect_command},
     CommandEntry{"doctor", "List each device, and the kernel that it runs for each op", "quire doctor --json",
                  make_doctor_command},
+    CommandEntry{"verify", "Check this device's kernels, and a model's same bits on it",
+                 "quire verify HuggingFaceTB/SmolLM2-135M-Instruct", make_verify_command},
+    CommandEntry{"replay", "Run saved requests again, and name the first token that differs",
+                 "quire replay saved.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct", make_replay_command},
 };
 
 void print_usage(std::FILE* stream) {
   fmt::print(stream, "Quire serves language models, with the same bits every time.\n\nUsage: quire COMMAND ...\n\n");
-  for (const CommandEntry& entry : kCommands) fmt::print(stream, "  {:<11}{}\n", entry.name, entry.summary);
+  for (const CommandEntry& entry : kCommands) fmt::print(stream, "  {:<13}{}\n", entry.name, entry.summary);
   fmt::print(stream, "\n`quire COMMAND --help` lists a command's flags, and `quire --version` gives the version.\n");
 }
 
@@ -42,7 +50,8 @@ int run(const std::vector<std::string>& arguments) {
     print_usage(stderr);
     return 1;
   }
-  const std::string& name = arguments.front();
+  const bool has_two_words = arguments.size() > 1 && arguments[0] == "bench" && arguments[1] == "serve";
+  const std::string name = has_two_words ? "bench serve" : arguments.front();
   if (name == "--help" || name == "-h") {
     print_usage(stdout);
     return 0;
@@ -55,7 +64,7 @@ int run(const std::vector<std::string>& arguments) {
     if (entry.name != name) continue;
     const std::unique_ptr<Command> command = entry.make();
     const bool parsed = parse_flags("quire " + name, std::string(entry.summary), std::string(entry.example),
-                                    command->flags(), {arguments.begin() + 1, arguments.end()});
+                                    command->flags(), {arguments.begin() + (has_two_words ? 2 : 1), arguments.end()});
     return parsed ? command->run() : 0;
   }
   fail("there is no command '{}'; see `quire --help`", name);

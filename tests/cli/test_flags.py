@@ -34,10 +34,10 @@ EXPECTED = ["one", "two"], 1024, "False", '{"x": [1, "2"]} false'
 
 
 def test_each_command_has_help_with_an_example():
-    commands = re.findall(r"^  (\S+) ", run_quire("--help").stdout, re.MULTILINE)
-    assert {"serve", "chat", "run-batch", "bench"} <= set(commands)
+    commands = re.findall(r"^  (\S+(?: \S+)?)  ", run_quire("--help").stdout, re.MULTILINE)
+    assert {"serve", "chat", "run-batch", "pull", "bench", "bench serve"} <= set(commands)
     for command in commands:
-        done = run_quire(command, "--help")
+        done = run_quire(*command.split(), "--help")
         assert done.returncode == 0 and f"Example:\n  quire {command}" in done.stdout
     assert re.fullmatch(r"quire \d+\.\d+\.\d+\n", run_quire("--version").stdout)
 
