@@ -10,18 +10,14 @@ import argparse
 import json
 import os
 import random
-import re
-import subprocess
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 
 import torch
+from local_server import ROOT, serve
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-ROOT = Path(__file__).resolve().parents[1]
 MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]
 QUERY = "Who may distribute copies of the work?"
 
@@ -32,22 +28,6 @@ def passages(count: int) -> list[str]:
     generator = random.Random(0)
     starts = [generator.randrange(len(words) - 100) for _ in range(count)]
     return [" ".join(words[start : start + generator.randint(10, 100)]) for start in starts]
-
-
-@contextmanager
-def serve(model: str, threads: int) -> Iterator[str]:
-    flags = ["--device", "cpu", "--threads", str(threads), "--port", "0", "--disable-uvicorn-access-log"]
-    with subprocess.Popen([ROOT / "build/quire", "serve", model, *flags], stderr=subprocess.PIPE, text=True) as server:
-        try:
-            log = ""
-            for line in server.stderr or []:
-                log += line
-                if found := re.search(r" serving .* at (\S+)", line):
-                    yield found[1]
-                    return
-            raise SystemExit(log)
-        finally:
-            server.terminate()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -84,7 +64,7 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     print("| Model | Quire, texts/s | sentence-transformers | Ratio |\n|---|---|---|---|")
     for model in arguments.models:
-        with serve(model, arguments.threads) as url:
+        with serve(model, "--device", "cpu", "--threads", str(arguments.threads)) as url:
             print(compare(model, url, passages(arguments.texts), arguments.rounds), flush=True)
 
 

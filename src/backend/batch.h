@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "base/token.h"
@@ -25,6 +27,19 @@ struct BatchSequence {
   int32_t new_state = 0;
 
   int32_t second_segment = INT32_MAX;  // Tokens from this position on are of segment 1: the second text of a pair.
+  int32_t row_shift = 0;               // See Gather.
+
+  // The last tokens, fewer than all, that may yet be rejected. The recurrent state that is saved is the one before
+  // them.
+  int32_t draft_tokens = 0;
+
+  int32_t adapter = -1;  // A slot of Program::adapters, or none.
+};
+
+// An adapter that takes a slot before a pass runs, and keeps it until another does.
+struct AdapterLoad {
+  int32_t slot = 0;
+  std::shared_ptr<const std::vector<std::byte>> image;
 };
 
 // The input of one forward pass.
@@ -35,6 +50,9 @@ struct Batch {
   std::vector<BatchSequence> sequences;  // They cover `tokens`, in order.
   std::vector<int32_t> pages;
   std::vector<int32_t> outputs;  // Ascending indices into `tokens`: the rows whose logits are wanted.
+  // An index into Program::stages. A later stage with no outputs needs no sample(), and leaves the picks as they are.
+  int32_t stage = 0;
+  std::vector<AdapterLoad> adapter_loads;
 };
 
 // logit = (logit > 0 ? logit / repetition : logit * repetition) + bias. A bias of -infinity bans the token.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "base/token.h"
 
@@ -18,6 +19,14 @@ class TokenConstraint {
   virtual bool fill_mask(std::span<uint32_t> mask) = 0;
 
   virtual void accept(TokenId token) = 0;
+
+  // rewind() undoes every accept() since the latest mark(). A constraint whose mark() returns false cannot, and its
+  // reply gets no drafts.
+  virtual bool mark() { return false; }
+  virtual void rewind() {}
+
+  // The longest tokens that spell the text that must come next, if any; shorter ones may spell it too. It may mark().
+  virtual std::vector<TokenId> forced_tokens(int /*most*/) { return {}; }
 };
 
 }  // namespace quire

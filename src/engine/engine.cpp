@@ -16,7 +16,10 @@ namespace quire {
 class Engine::Loop {
  public:
   explicit Loop(LoadedModel model)
-      : model_(std::move(model)), stepper_(model_.info, *model_.executable), thread_([this] { run(); }) {}
+      : model_(std::move(model)), stepper_(model_.info, *model_.executable, model_.drafter.get(), model_.speculation) {
+    if (model_.cache) stepper_.cache().attach(model_.outlets, *model_.backend.device, *model_.cache);
+    thread_ = std::thread([this] { run(); });
+  }
 
   ~Loop() {
     post([this] { stopping_ = true; });
@@ -33,6 +36,9 @@ class Engine::Loop {
   }
 
   std::optional<Error> failure() const {
+    if (const std::optional<std::string> reason = model_.executable->failure()) {
+      return Error(ErrorKind::internal, "the engine has stopped: " + *reason);
+    }
     const std::scoped_lock lock(mutex_);
     return failure_;
   }
@@ -68,6 +74,11 @@ class Engine::Loop {
 
   std::vector<Command> take_commands(bool wait) {
     std::unique_lock lock(mutex_);
+    // With nothing to compute, the cache's copies and fetches are polled.
+    if (stats_.running == 0 && !stopping_ && !failure_ && stepper_.cache().is_busy()) {
+      woken_.wait_for(lock, std::chrono::milliseconds(1), [this] { return !inbox_.empty(); });
+      wait = false;
+    }
     if (wait) woken_.wait(lock, [this] { return !inbox_.empty(); });
     return std::exchange(inbox_, {});
   }
@@ -75,7 +86,7 @@ class Engine::Loop {
   void run() {
     while (true) {
       const std::vector<Command> commands = take_commands(stepper_.is_idle() && !stopping_);
-      if (stopping_ && commands.empty()) return;
+      if (stopping_ && commands.empty()) break;
       for (const Command& command : commands) command();
       if (!stopping_ && !failure_) step();
       if (failure_) stepper_.finish_all(FinishReason::error, failure_);
@@ -88,11 +99,13 @@ class Engine::Loop {
       }
       stepper_.deliver();
     }
+    if (!failure_) stepper_.cache().finish_stores();
   }
 
   void step() {
     try {
       const int tokens = stepper_.step();
+      stepper_.cache().pump();
       if (tokens > 0 && observer_) observer_(tokens);
     } catch (const std::exception& error) {
       log_error("the engine has stopped: {}", error.what());

@@ -2,18 +2,24 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/dtype.h"
+#include "engine/connectors/stats.h"
 #include "program/retention.h"
 #include "program/task.h"
 
 namespace quire {
 
+struct AdapterSpace;
+
 // What was resolved at load.
 struct EngineInfo {
-  std::string fingerprint;  // For one fingerprint, a token's logits depend on the tokens before it and nothing else.
+  std::string fingerprint;     // For one fingerprint, a token's logits depend on the tokens before it and nothing else.
+  std::string page_salt;       // Identifies a drafter whose keys share the model's pages, and so change their layout.
+  std::string cache_identity;  // Hashes the model and its pages' layout, but not the hardware or the numerics version.
   std::string device;
   DType dtype = DType::f32;
   DType cache_dtype = DType::f32;
@@ -28,6 +34,7 @@ struct EngineInfo {
   size_t page_bytes = 0;
   size_t weight_bytes = 0;
   bool prefix_caching = false;
+  int max_drafts = 0;  // For one sequence in one step; 0 without speculation.
 
   std::vector<Retention> cache_groups = {Retention{}};  // A sequence has a table of pages for each.
   int state_pages = 0;                                  // Of one sequence's recurrent state.
@@ -37,6 +44,8 @@ struct EngineInfo {
   Pooling pooling = Pooling::last;  // The model's own, where it does not generate.
   int output_width = 0;             // Of a row of logits, or of a row that is pooled.
   bool bidirectional = false;       // A prompt then runs whole in one step, and shares no page.
+
+  std::shared_ptr<const AdapterSpace> adapters;  // Null without --enable-lora.
 };
 
 struct EngineStats {
@@ -51,6 +60,13 @@ struct EngineStats {
   uint64_t cache_queried_tokens = 0;
   uint64_t cache_hit_tokens = 0;
   uint64_t preemptions = 0;
+  uint64_t adapter_loads = 0;                 // Into a slot of the device.
+  std::vector<std::string> running_adapters;  // Their names now, in order, as are the next.
+  std::vector<std::string> waiting_adapters;
+  OffloadStats offload;
+  uint64_t draft_runs = 0;  // A run is one sequence's drafts in one step.
+  uint64_t draft_tokens = 0;
+  std::vector<uint64_t> accepted_drafts;  // By their place in a run.
 };
 
 }  // namespace quire

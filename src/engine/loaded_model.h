@@ -4,8 +4,11 @@
 
 #include "backend/compiler.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/connectors/outlets.h"
 #include "engine/info.h"
 #include "engine/options.h"
+#include "engine/speculation/drafter.h"
+#include "engine/speculation/settings.h"
 
 namespace quire {
 
@@ -13,8 +16,11 @@ namespace quire {
 struct LoadedModel {
   EngineInfo info;
   Backend backend;
+  CacheOutlets outlets;
   std::unique_ptr<Buffer> cache;
   std::unique_ptr<Executable> executable;
+  std::unique_ptr<Drafter> drafter;  // Null without --speculative-config.
+  SpeculationSettings speculation;
 };
 
 // Records the model, plans memory and logs the plan, and only then reads the weights.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/adapter_plan.h"
 #include "engine/memory_plan.h"
 #include "models/pooling.h"
 #include "program/passes.h"
@@ -90,6 +91,8 @@ ModelPlan plan_model(Checkpoint& checkpoint, const EngineOptions& options, const
   const DeviceInfo& device = backend.device->info();
   Numerics numerics = resolve_numerics(checkpoint.config(), device, options);
   numerics.task = options.task ? *options.task : task_of(checkpoint);
+  const ParallelOptions& parallel = options.backend.parallel;
+  numerics.shard = {parallel.rank % parallel.tensor, parallel.tensor, parallel.experts};
   const SentenceSettings sentences = numerics.task == Task::embed ? sentence_settings(checkpoint) : SentenceSettings{};
   ModelPlan plan{.recorded = record_model(checkpoint, numerics)};
   Program& program = plan.recorded.program;
@@ -106,11 +109,14 @@ ModelPlan plan_model(Checkpoint& checkpoint, const EngineOptions& options, const
           .task = numerics.task,
           .output_width = program.value(program.logits).width,
           .bidirectional = is_bidirectional(program)};
+  info.adapters = plan_adapters(program, options);
   info.pooling =
       options.pooling.value_or(sentences.pooling.value_or(info.bidirectional ? Pooling::first : Pooling::last));
   info.sampled_tokens = std::min(options.tokenizer_size.value_or(info.output_width), info.output_width);
   resolve_batch_limits(device, backend.device->memory(), options, info);
   if (info.bidirectional) make_room_for_whole_prompts(info.max_model_len, options, info);
+  plan.description = describe(program);
+  attach_drafter(checkpoint, options, numerics, plan);
   lay_out(program, info.max_num_batched_tokens, info.max_outputs);
 
   plan.limits = {.max_sequences = std::min(info.max_num_seqs, info.max_num_batched_tokens),
@@ -120,11 +126,13 @@ ModelPlan plan_model(Checkpoint& checkpoint, const EngineOptions& options, const
   info.page_bytes = plan.needs.page_bytes;
   info.state_pages = plan.needs.state_pages;
   info.weight_bytes = plan.needs.weight_bytes;
+  plan_speculation(options, backend, plan);
   return plan;
 }
 
 void fit_memory(ModelPlan& plan, const EngineOptions& options, const Device& device) {
-  const MemoryPlan memory = plan_memory(device.info(), device.memory(), plan.needs, plan.limits, plan.info, options);
+  const MemoryPlan memory =
+      plan_memory(device.info(), device.memory(), needs_with_drafter(plan), plan.limits, plan.info, options);
   if (memory.max_model_len < plan.limits.max_length) {
     log_warning("the model's context of {} does not fit in the KV cache, so --max-model-len is fitted to {}",
                 plan.limits.max_length, memory.max_model_len);

@@ -6,6 +6,7 @@
 #include "backend/compiler.h"
 #include "engine/info.h"
 #include "engine/options.h"
+#include "engine/speculation/plan.h"
 #include "models/family.h"
 
 namespace quire {
@@ -17,6 +18,8 @@ struct ModelPlan {
   CompilePlan needs;
   EngineInfo info;          // Without the fingerprint, and until fit_memory() with no pages.
   size_t budget_bytes = 0;  // Set by fit_memory().
+  std::string description;  // Of the program without a drafter, for the fingerprint.
+  SpeculationPlan speculation;
 };
 
 ModelPlan plan_model(Checkpoint& checkpoint, const EngineOptions& options, const Backend& backend);

@@ -6,6 +6,8 @@
 
 #include "backend/open.h"
 #include "base/dtype.h"
+#include "engine/connectors/options.h"
+#include "engine/speculation/options.h"
 #include "program/task.h"
 
 namespace quire {
@@ -28,6 +30,12 @@ struct EngineOptions {
   std::optional<int> tokenizer_size;
   std::optional<Task> task;
   std::optional<Pooling> pooling;
+  bool enable_lora = false;
+  int max_loras = 1;  // In one step.
+  int max_lora_rank = 16;
+  OffloadOptions offload;
+  std::optional<CacheEventOptions> cache_events;
+  std::optional<SpeculationOptions> speculation;
 };
 
 }  // namespace quire

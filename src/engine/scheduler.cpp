@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace quire {
+namespace {
+
+// The cache may supply the positions before it.
+int first_needing_logits(const Sequence& sequence) {
+  const bool is_scoring = sequence.scores_enqueued < sequence.scoring_end();
+  return is_scoring ? sequence.scores_enqueued : sequence.computable_end() - 1;
+}
+
+}  // namespace
 
 Scheduler::Scheduler(const EngineInfo& info) : info_(info), cache_(info) {}
 
@@ -24,6 +33,7 @@ Step Scheduler::schedule() {
     if (sequence->enqueued == sequence->computable_end()) continue;
     while (!cache_.grow(*sequence, step_end(*sequence, sequence->enqueued, step))) {
       const bool is_last = std::next(entry) == running_.end();
+      step.preempted.push_back(running_.rbegin()->second->id);
       preempt_last();
       if (is_last) return step;
     }
@@ -31,10 +41,13 @@ Step Scheduler::schedule() {
   }
   if (totals_.preemptions != earlier_preemptions) return step;
 
-  while (!waiting_.empty() && std::ssize(running_) < info_.max_num_seqs && has_room(step)) {
-    const SequencePtr sequence = waiting_.begin()->second;
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && std::ssize(running_) < info_.max_num_seqs && has_room(step);) {
+    const auto entry = next++;
+    const SequencePtr sequence = entry->second;
+    if (cache_.is_fetching(*sequence, first_needing_logits(*sequence))) continue;
     if (!admit(*sequence, step)) break;
-    running_.insert(waiting_.extract(waiting_.begin()));
+    running_.insert(waiting_.extract(entry));
     enqueue(sequence, step);
   }
   return step;
@@ -64,10 +77,8 @@ bool Scheduler::awaits_sibling(const Sequence& sequence) const {
 
 bool Scheduler::admit(Sequence& sequence, const Step& step) {
   if (info_.bidirectional && sequence.prompt_size() > token_room(step)) return false;
-  if (awaits_sibling(sequence)) return false;
-  const bool is_scoring = sequence.scores_enqueued < sequence.scoring_end();
-  const int first_needing_logits = is_scoring ? sequence.scores_enqueued : sequence.computable_end() - 1;
-  const int hit = cache_.longest_hit(sequence, first_needing_logits);
+  if (awaits_sibling(sequence) || !adapters_.has_room(sequence, running_)) return false;
+  const int hit = cache_.longest_hit(sequence, first_needing_logits(sequence));
   if (!cache_.admit(sequence, hit, step_end(sequence, hit, step))) return false;
 
   if (sequence.stats.preemptions == 0) {
@@ -85,6 +96,7 @@ bool Scheduler::admit(Sequence& sequence, const Step& step) {
 void Scheduler::preempt_last() {
   auto node = running_.extract(std::prev(running_.end()));
   cache_.release(*node.mapped());
+  node.mapped()->drafts.clear();
   ++node.mapped()->stats.preemptions;
   ++totals_.preemptions;
   waiting_.insert(std::move(node));
@@ -96,9 +108,14 @@ void Scheduler::enqueue(const SequencePtr& sequence, Step& step) {
   const int first = s.enqueued;
   const auto first_token = static_cast<int32_t>(batch.tokens.size());
   const int end = step_end(s, first, step);
+  int drafts = 0;
   for (; s.enqueued < end && has_room(step); ++s.enqueued) {
     const int position = s.enqueued;
-    batch.tokens.push_back(position < s.known() ? s.tokens[static_cast<size_t>(position)] : ~s.pick_row);
+    if (position < s.known()) {
+      batch.tokens.push_back(s.tokens[static_cast<size_t>(position)]);
+    } else {
+      batch.tokens.push_back(s.drafts.empty() ? ~s.pick_row : s.drafts[drafts++]);
+    }
     if (position == s.scores_enqueued && position < s.scoring_end()) {
       ++s.scores_enqueued;
     } else if (s.picks_at(position) && position + 1 == s.known() + s.picks_in_flight) {
@@ -108,13 +125,18 @@ void Scheduler::enqueue(const SequencePtr& sequence, Step& step) {
       continue;
     }
     batch.outputs.push_back(static_cast<int32_t>(batch.tokens.size() - 1));
-    step.outputs.push_back({sequence, position});
+    step.outputs.push_back({sequence, position, drafts});
   }
+  if (s.enqueued >= s.known()) s.drafts.resize(drafts);
+  step.sequences.push_back(sequence);
   batch.sequences.push_back({.first_token = first_token,
                              .token_count = s.enqueued - first,
                              .first_position = first,
                              .second_segment = s.request.second_segment});
+  batch.sequences.back().draft_tokens = drafts;
+  batch.sequences.back().adapter = adapters_.place(s, running_, batch);
   cache_.describe(s, batch.sequences.back(), batch.pages);
+  s.enqueued -= drafts;
 }
 
 std::vector<SequencePtr> Scheduler::sequences() const {
@@ -130,6 +152,8 @@ EngineStats Scheduler::stats() const {
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
   stats.used_pages = cache_.used_pages();
+  stats.offload = cache_.offload_stats();
+  adapters_.report(running_, waiting_, stats);
   return stats;
 }
 

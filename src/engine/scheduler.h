@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/batch.h"
+#include "engine/adapter_slots.h"
 #include "engine/sequence_cache.h"
 
 namespace quire {
@@ -15,11 +16,14 @@ struct Step {
   struct Output {
     SequencePtr sequence;
     int position = 0;
+    int draft = 0;  // If not 0, the row's input is the sequence's draft of this number, counted from 1.
     bool is_pick() const { return sequence->picks_at(position); }
   };
 
   Batch batch;
   std::vector<Output> outputs;
+  std::vector<SequencePtr> sequences;  // Those of `batch.sequences`.
+  std::vector<RequestId> preempted;
 };
 
 // Decides what runs in each step and which pages it holds. It has no device code, and no thread of its own.
@@ -36,9 +40,13 @@ class Scheduler {
   // The step before the latest must have been committed. The batch is empty where nothing can run yet.
   Step schedule();
 
+  // Takes a running sequence's pages for the positions before `end` ahead of its step, if they are free.
+  bool reserve(Sequence& sequence, int end) { return cache_.extend(sequence, end); }
+
   // Every sequence, running or waiting.
   std::vector<SequencePtr> sequences() const;
   void forget_prefixes() { cache_.forget_prefixes(); }
+  SequenceCache& cache() { return cache_; }
 
   // All but the counts of steps and generated tokens.
   EngineStats stats() const;
@@ -57,6 +65,7 @@ class Scheduler {
 
   EngineInfo info_;
   SequenceCache cache_;
+  AdapterSlots adapters_{info_};
   Queue running_;
   Queue waiting_;
   EngineStats totals_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <span>
@@ -54,7 +55,8 @@ struct Sequence {
   int computable_end() const {
     if (request.pooling) return prompt_size();
     if (request.sampling.max_tokens == 0) return scoring_end();
-    return std::min(known() + picks_in_flight, prompt_size() + request.sampling.max_tokens - 1);
+    const int guessed = std::max(picks_in_flight, static_cast<int>(drafts.size()));
+    return std::min(known() + guessed, prompt_size() + request.sampling.max_tokens - 1);
   }
 
   RequestId id;
@@ -66,6 +68,9 @@ struct Sequence {
   std::vector<TokenId> tokens;  // The prompt, then the reply as far as the host knows it.
   int picks_in_flight = 0;
   int pick_row = 0;  // The output row of the latest of them.
+  // Guesses at what follows `tokens`, until the step that checks them is committed. They are made only with no pick in
+  // flight, and never count in `enqueued`, so no page that holds one is published.
+  std::vector<TokenId> drafts;
 
   int enqueued = 0;         // Positions whose keys and values are, or will be, in the cache.
   int scores_enqueued = 0;  // Preemption does not undo this: those results still arrive.

@@ -2,12 +2,32 @@
 
 #include <algorithm>
 
-namespace quire {
+#include "engine/speculation/speculator.h"
 
-Stepper::Stepper(const EngineInfo& info, Executable& executable)
+namespace quire {
+namespace {
+
+// A sequence that ended after its step was enqueued, or whose draft cannot be accepted, keeps a row that nobody reads.
+constexpr SampleRow kUnreadRow{.forced_token = 0};
+
+// A draft's row counts only where sampling has picked that very token.
+bool is_wanted(const Step::Output& row) {
+  const Sequence& sequence = *row.sequence;
+  if (sequence.finished) return false;
+  return row.draft == 0 ||
+         (sequence.known() == row.position + 1 && sequence.tokens.back() == sequence.drafts[row.draft - 1]);
+}
+
+}  // namespace
+
+Stepper::Stepper(const EngineInfo& info, Executable& executable, Drafter* drafter,
+                 const SpeculationSettings& speculation)
     : info_(info), executable_(executable), scheduler_(info) {
   sampling_.sampled_tokens = info.sampled_tokens;
+  if (drafter != nullptr) speculator_ = std::make_unique<Speculator>(info, speculation, *drafter);
 }
+
+Stepper::~Stepper() = default;
 
 void Stepper::add(const SequencePtr& sequence) {
   if (sequence->computable_end() == 0) return report(sequence, {.finish = FinishReason::length});
@@ -27,43 +47,53 @@ void Stepper::finish_all(FinishReason reason, const std::optional<Error>& error)
 }
 
 int Stepper::step() {
+  if (speculator_ && in_flight_ && speculator_->must_wait_for(*in_flight_)) {
+    collect();
+    return 0;  // So that these tokens go out before the drafter runs.
+  }
+  if (speculator_) speculator_->propose(scheduler_);
   Step next = scheduler_.schedule();
   const auto tokens = static_cast<int>(next.batch.tokens.size());
   if (tokens > 0) executable_.forward(next.batch);
-  if (in_flight_) {
-    executable_.collect(result_);
-    commit(*in_flight_);
-    in_flight_.reset();
-  }
+  if (in_flight_) collect();
   if (tokens > 0) {
     prepare_sampling(next);
     executable_.sample(sampling_);
-    in_flight_ = std::move(next);
     ++steps_;
   }
+  if (speculator_) speculator_->follow(next);
+  if (tokens > 0) in_flight_ = std::move(next);
   return tokens;
+}
+
+void Stepper::collect() {
+  const Step step = std::exchange(in_flight_, {}).value();
+  executable_.collect(result_);
+  if (speculator_) speculator_->collected(step);
+  commit(step);
 }
 
 void Stepper::prepare_sampling(const Step& step) {
   sampling_.rows.clear();
   sampling_.edits.clear();
   sampling_.masks.clear();
+  size_t rows = 0;
   for (const Step::Output& row : step.outputs) {
-    const Sequence& sequence = *row.sequence;
-    if (!sequence.finished && row.is_pick()) {
+    Sequence& sequence = *row.sequence;
+    if (!sequence.finished && row.is_pick() && row.draft == 0) {
       try {
         sequence.picker.append_row(sequence.reply(), sampling_);
+        sequence.picker.append_draft_rows(sequence.reply(), sequence.drafts, sampling_);
       } catch (const Error& error) {
         fail_request(row.sequence, error);
       }
     } else if (!sequence.finished && sequence.request.pooling) {
       sampling_.rows.push_back({.forced_token = 0, .return_logits = true});
-    } else if (!sequence.finished) {
+    } else if (!sequence.finished && !row.is_pick()) {
       const TokenId next = sequence.tokens[static_cast<size_t>(row.position) + 1];
       sampling_.rows.push_back(scoring_row(next, sequence.request.sampling));
     }
-    // A sequence that ended after this step was enqueued keeps its row, which nobody reads.
-    if (sequence.finished) sampling_.rows.push_back({.forced_token = 0});
+    if (sampling_.rows.size() < ++rows) sampling_.rows.push_back(kUnreadRow);
   }
 }
 
@@ -73,12 +103,23 @@ void Stepper::commit(const Step& step) {
     const Step::Output& row = step.outputs[i];
     const size_t width = sampling_.rows[i].return_logits ? static_cast<size_t>(info_.output_width) : 0;
     try {
-      if (!row.sequence->finished) commit_output(row, result_.rows[i], logits.first(width));
+      if (is_wanted(row)) commit_output(row, result_.rows[i], logits.first(width));
     } catch (const Error& error) {
       fail_request(row.sequence, error);
     }
     logits = logits.subspan(width);
   }
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    if (step.batch.sequences[i].draft_tokens > 0) settle_drafts(*step.sequences[i], step.batch.sequences[i]);
+  }
+}
+
+void Stepper::settle_drafts(Sequence& sequence, const BatchSequence& run) {
+  const auto picked = std::span(sequence.tokens).subspan(run.first_position + run.token_count - run.draft_tokens);
+  const auto accepted = std::ranges::mismatch(sequence.drafts, picked).in1 - sequence.drafts.begin();
+  speculator_->record(sequence, run.draft_tokens, static_cast<int>(accepted));
+  sequence.drafts.clear();
+  sequence.picks_in_flight = 0;
 }
 
 void Stepper::commit_output(const Step::Output& row, const SampleOutput& output, std::span<const float> logits) {
@@ -98,6 +139,8 @@ void Stepper::commit_output(const Step::Output& row, const SampleOutput& output,
   Update update;
   if (row.is_pick()) {
     --sequence.picks_in_flight;
+    // An accepted draft's keys stand. A recurrent state has not seen it, so there the next step runs it again.
+    if (row.draft > 0 && info_.state_pages == 0) ++sequence.enqueued;
     sequence.tokens.push_back(output.token);
     ++generated_tokens_;
     if (sequence.reply().size() == 1) sequence.stats.first_token = Clock::now();
@@ -142,6 +185,7 @@ void Stepper::report(const SequencePtr& sequence, Update update) {
   if (update.finish) {
     sequence->finished = true;
     scheduler_.remove(*sequence);
+    if (speculator_) speculator_->forget(sequence->id);
     sequences_.erase(sequence->id);
   }
   update.stats = sequence->stats;
@@ -156,6 +200,7 @@ EngineStats Stepper::stats() const {
   EngineStats stats = scheduler_.stats();
   stats.steps = steps_;
   stats.generated_tokens = generated_tokens_;
+  if (speculator_) speculator_->add_counts(stats);
   return stats;
 }
 

@@ -62,10 +62,15 @@ TokenPicker::Standing& TokenPicker::standing_of(TokenId token) {
   return entry->second;
 }
 
+bool TokenPicker::has_penalties() const {
+  const SamplingParams& sampling = request_.sampling;
+  return sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
+}
+
 void TokenPicker::accept(TokenId token) {
   if (request_.constraint) request_.constraint->accept(token);
+  if (!has_penalties()) return;
   const SamplingParams& sampling = request_.sampling;
-  if (sampling.repetition_penalty == 1 && sampling.frequency_penalty == 0 && sampling.presence_penalty == 0) return;
   Standing& standing = standing_of(token);
   const float penalty = sampling.frequency_penalty * static_cast<float>(++standing.count) + sampling.presence_penalty;
   edits_[standing.edit] = {.token = token, .repetition = sampling.repetition_penalty, .bias = standing.bias - penalty};
@@ -111,19 +116,55 @@ int32_t TokenPicker::append_mask(SampleBatch& batch) const {
 void TokenPicker::append_row(std::span<const TokenId> reply, SampleBatch& batch) const {
   const SamplingParams& sampling = request_.sampling;
   SampleRow row = row_reporting(sampling.logprobs, sampling.return_logits);
-  if (sampling.temperature >= kLeastTemperature) {
-    const auto position = static_cast<uint32_t>(request_.prompt.size() + reply.size());
-    row.noise_key = noise_key(sampling.seed, sampling.choice, position);
-    row.temperature = sampling.temperature;
-    row.min_p = sampling.min_p;
-    row.top_k = sampling.top_k < batch.sampled_tokens ? sampling.top_k : 0;
-    row.top_p = sampling.top_p;
-  }
+  set_randomness(sampling, static_cast<uint32_t>(request_.prompt.size() + reply.size()), batch.sampled_tokens, row);
   row.mask = append_mask(batch);
   row.first_edit = static_cast<int32_t>(batch.edits.size());
   append_edits(reply, batch);
   row.edit_count = static_cast<int32_t>(batch.edits.size()) - row.first_edit;
   batch.rows.push_back(row);
+}
+
+// Whether the batch's last row may pick the token, and the reply then goes on.
+bool TokenPicker::may_go_on_with(TokenId token, const SampleBatch& batch) const {
+  const std::vector<TokenId>& stops = request_.sampling.stop_tokens;
+  if (std::ranges::find(stops, token) != stops.end()) return false;
+  const int32_t mask = batch.rows.back().mask;
+  return mask < 0 || (batch.masks[mask * mask_words_ + token / 32] >> token % 32 & 1) != 0;
+}
+
+void TokenPicker::append_draft_rows(std::span<const TokenId> reply, std::span<TokenId> drafts, SampleBatch& batch) {
+  if (drafts.empty()) return;
+  if (request_.constraint && !request_.constraint->mark()) {
+    std::ranges::fill(drafts, -1);
+    return;
+  }
+  const std::vector<LogitEdit> true_edits = edits_;
+  std::vector<TokenId> guessed(reply.begin(), reply.end());
+  size_t rows = 0;
+  try {
+    for (; rows < drafts.size() && may_go_on_with(drafts[rows], batch); ++rows) {
+      accept(drafts[rows]);
+      guessed.push_back(drafts[rows]);
+      append_row(guessed, batch);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again if the reply does get there.
+  }
+  std::ranges::fill(drafts.subspan(rows), -1);
+
+  if (request_.constraint) request_.constraint->rewind();
+  if (!has_penalties()) return;
+  for (const TokenId token : std::span(guessed).subspan(reply.size())) --standings_.at(token).count;
+  for (const LogitEdit& added : std::span(edits_).subspan(true_edits.size())) standings_.erase(added.token);
+  edits_ = true_edits;
+}
+
+void set_randomness(const SamplingParams& sampling, uint32_t position, int sampled_tokens, SampleRow& row) {
+  if (sampling.temperature < kLeastTemperature) return;
+  row.noise_key = noise_key(sampling.seed, sampling.choice, position);
+  row.temperature = sampling.temperature;
+  row.min_p = sampling.min_p;
+  row.top_k = sampling.top_k < sampled_tokens ? sampling.top_k : 0;
+  row.top_p = sampling.top_p;
 }
 
 SampleRow scoring_row(TokenId token, const SamplingParams& sampling) {

@@ -18,6 +18,10 @@ class TokenPicker {
   // Appends the row that picks the token after `reply`. If the constraint throws, no row is appended.
   void append_row(std::span<const TokenId> reply, SampleBatch& batch) const;
 
+  // After append_row(), appends the row that picks the token after each draft, as if it had been accepted. It stops at
+  // one that cannot be, and sets that draft and the rest to -1.
+  void append_draft_rows(std::span<const TokenId> reply, std::span<TokenId> drafts, SampleBatch& batch);
+
   void accept(TokenId token);
 
  private:
@@ -28,6 +32,8 @@ class TokenPicker {
   };
 
   Standing& standing_of(TokenId token);
+  bool has_penalties() const;
+  bool may_go_on_with(TokenId token, const SampleBatch& batch) const;
   void append_edits(std::span<const TokenId> reply, SampleBatch& batch) const;
   int32_t append_mask(SampleBatch& batch) const;
 
@@ -37,6 +43,9 @@ class TokenPicker {
   std::unordered_map<TokenId, Standing> standings_;
   std::vector<uint32_t> allowed_;  // A mask; empty allows all.
 };
+
+// Gives a row the temperature, filters and noise with which the token at `position` is picked.
+void set_randomness(const SamplingParams& sampling, uint32_t position, int sampled_tokens, SampleRow& row);
 
 // The row that scores a known token.
 SampleRow scoring_row(TokenId token, const SamplingParams& sampling);

@@ -7,8 +7,9 @@
 #include <ranges>
 
 #include "backend/sampling_math.h"
-#include "engine/run_requests.h"
+#include "engine/speculation/drafter.h"
 #include "engine/stepper.h"
+#include "verify/run_requests.h"
 
 namespace quire {
 namespace {
@@ -32,7 +33,7 @@ class HashingExecutable final : public Executable {
     EXPECT_LE(std::ssize(batch.outputs), info_.max_outputs);
     std::vector<uint64_t> states;
     for (const BatchSequence& sequence : batch.sequences) {
-      EXPECT_GT(sequence.token_count, 0);
+      EXPECT_GT(sequence.token_count, sequence.draft_tokens);
       uint64_t state = sequence.first_position == 0 ? 0 : old_state(batch, sequence);
       for (int position = sequence.first_position; position < sequence.first_position + sequence.token_count;
            ++position) {
@@ -46,15 +47,17 @@ class HashingExecutable final : public Executable {
     // As on a device, every entry is written before any is read, and states are taken in no particular order.
     for (const BatchSequence& sequence : std::views::reverse(batch.sequences)) {
       check_entries(batch, sequence);
-      const int last = sequence.first_token + sequence.token_count - 1;
+      const int last = sequence.first_token + sequence.token_count - sequence.draft_tokens - 1;
       advance_state(batch, sequence, states[last]);
     }
+    overlaps += is_uncollected_ ? 1 : 0;
     outputs_.clear();
     for (const int32_t row : batch.outputs) outputs_.push_back(states.at(static_cast<size_t>(row)));
   }
 
   void sample(const SampleBatch& batch) override {
     ASSERT_EQ(batch.rows.size(), outputs_.size());
+    EXPECT_FALSE(std::exchange(is_uncollected_, true));
     sampled_.clear();
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const TokenId forced = batch.rows[i].forced_token;
@@ -62,8 +65,13 @@ class HashingExecutable final : public Executable {
     }
   }
 
-  void collect(SampleResult& result) override { result.rows = sampled_; }
+  void collect(SampleResult& result) override {
+    result.rows = sampled_;
+    is_uncollected_ = false;
+  }
   Buffer& arena() override { fail("the simulation has no arena"); }
+
+  uint64_t overlaps = 0;  // Steps that were enqueued while the one before ran.
 
  private:
   struct Entry {
@@ -108,6 +116,58 @@ class HashingExecutable final : public Executable {
   std::vector<Entry> entries_;
   std::vector<uint64_t> outputs_;
   std::vector<SampleOutput> sampled_;
+  bool is_uncollected_ = false;
+};
+
+// Guesses right but for one draft in `one_wrong_in`, and holds the engine to what drafter.h promises.
+class SimulatedDrafter final : public Drafter {
+ public:
+  SimulatedDrafter(const EngineInfo& info, unsigned one_wrong_in, bool is_fitful)
+      : info_(info), one_wrong_in_(one_wrong_in), is_fitful_(is_fitful) {}
+
+  void follow(const Batch& batch, std::span<const DraftedSequence> sequences) override {
+    followed_ = batch;
+    runs_.clear();
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      const DraftedSequence& sequence = sequences[i];
+      EXPECT_LT(sequence.slot, info_.max_num_seqs);
+      EXPECT_EQ(owners.try_emplace(sequence.slot, sequence.id).first->second, sequence.id);
+      runs_[sequence.id] = batch.sequences.at(i);
+    }
+    EXPECT_GE(std::ranges::min(batch.tokens), 0);
+  }
+
+  bool is_worth_waiting_for(const DraftedSequence& /*sequence*/) override { return !is_fitful_ || random_() % 9 == 0; }
+
+  void draft(std::span<DraftRequest> requests) override {
+    for (DraftRequest& request : requests) {
+      const std::span<const TokenId> tokens = request.sequence.tokens;
+      const BatchSequence& run = runs_.at(request.sequence.id);
+      EXPECT_EQ(request.row - run.first_token + run.first_position, std::ssize(tokens) - 2);
+      EXPECT_EQ(followed_.tokens.at(request.row), tokens[tokens.size() - 2]);
+      EXPECT_GE(request.table_size * info_.page_tokens, std::ssize(tokens) + request.count);
+      if (is_fitful_ && random_() % 3 == 0) continue;
+
+      uint64_t state = 0;
+      for (const TokenId token : tokens) state = extend(state, token);
+      for (int i = 0; i < request.count; ++i) {
+        request.drafts.push_back(pick(state + (random_() % one_wrong_in_ == 0 ? 1 : 0)));
+        state = extend(state, request.drafts.back());
+      }
+    }
+  }
+
+  void forget(RequestId /*id*/, int slot) override { EXPECT_EQ(owners.erase(slot), 1U); }
+
+  std::map<int, RequestId> owners;  // By slot.
+
+ private:
+  EngineInfo info_;
+  unsigned one_wrong_in_;
+  bool is_fitful_;
+  std::minstd_rand random_;
+  Batch followed_;
+  std::map<RequestId, BatchSequence> runs_;
 };
 
 void check_reply(const Request& request, const Update& reply) {
@@ -150,9 +210,16 @@ class Simulation {
     info_.prefix_caching = between(0, 3) > 0;
   }
 
-  EngineStats run() {
+  EngineStats run(bool with_drafts = false) {
     HashingExecutable executable(info_);
-    Stepper stepper(info_, executable);
+    SpeculationSettings speculation;
+    if (with_drafts) {
+      info_.sampled_tokens = kVocabulary;
+      info_.max_drafts = between(1, 9);
+      speculation = {.adaptive = between(0, 3) == 0, .lookahead = between(0, 1) * between(1, 16)};
+    }
+    SimulatedDrafter drafter(info_, with_drafts ? between(2, 9) : 1, with_drafts && between(0, 1) == 0);
+    Stepper stepper(info_, executable, with_drafts ? &drafter : nullptr, speculation);
     constexpr size_t kRequests = 40;
     for (int steps = 0; requests_.size() < kRequests || !stepper.is_idle(); ++steps) {
       if (steps > 100 * info_.max_model_len) fail("a request starves");
@@ -163,6 +230,7 @@ class Simulation {
       stepper.deliver();
     }
     for (const auto& [id, request] : requests_) check_reply(request, replies_[id]);
+    EXPECT_TRUE(drafter.owners.empty());
     return stepper.stats();
   }
 
@@ -203,6 +271,57 @@ TEST(StepperSimulation, EveryReplyIsRightAndNoPageLeaks) {
   }
   EXPECT_GT(preemptions, 400U);
   for (const auto& [kinds, tokens] : hits) EXPECT_GT(tokens, 200U) << kinds;
+}
+
+TEST(StepperSimulation, DraftsChangeNoReply) {
+  std::map<unsigned, EngineStats> totals;  // By the kinds of cache.
+  std::map<unsigned, uint64_t> accepted;
+  for (unsigned seed = 0; seed < 600 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const EngineStats stats = Simulation(seed).run(true);
+    EXPECT_EQ(stats.used_pages + stats.running + stats.waiting, 0);
+    EngineStats& total = totals[seed % 24];
+    total.preemptions += stats.preemptions;
+    total.cache_hit_tokens += stats.cache_hit_tokens;
+    total.draft_tokens += stats.draft_tokens;
+    for (const uint64_t count : stats.accepted_drafts) accepted[seed % 24] += count;
+  }
+  for (const auto& [kinds, total] : totals) {
+    EXPECT_GT(total.preemptions, 0U) << kinds;
+    EXPECT_GT(total.cache_hit_tokens, 200U) << kinds;
+    EXPECT_GT(accepted[kinds], 200U) << kinds;
+    EXPECT_GT(total.draft_tokens - accepted[kinds], 200U) << kinds;
+  }
+}
+
+// The share of steps that overlapped the one before, and the drafts that were checked, for each token.
+std::pair<double, double> speculate(int streams, unsigned one_wrong_in, const SpeculationSettings& speculation) {
+  EngineInfo info{.vocabulary = kVocabulary, .sampled_tokens = kVocabulary, .max_model_len = 400, .page_tokens = 16};
+  info.max_num_seqs = info.max_num_batched_tokens = info.max_outputs = 64;
+  info.pages = 2000;
+  info.max_drafts = 4;
+  HashingExecutable executable(info);
+  SimulatedDrafter drafter(info, one_wrong_in, false);
+  Stepper stepper(info, executable, &drafter, speculation);
+  for (int id = 0; id < streams; ++id) {
+    Request request{.prompt = {1}, .sampling = {.max_tokens = 300}, .on_update = [](const Update&) {}};
+    stepper.add(std::make_shared<Sequence>(id, std::move(request), kVocabulary));
+  }
+  while (!stepper.is_idle()) stepper.step();
+  const EngineStats stats = stepper.stats();
+  return {static_cast<double>(executable.overlaps) / static_cast<double>(stats.steps - 1),
+          static_cast<double>(stats.draft_tokens) / static_cast<double>(stats.generated_tokens)};
+}
+
+TEST(StepperSimulation, StepsOverlapWhereDraftsWouldNotPay) {
+  EXPECT_GT(speculate(1, 1000, {.adaptive = false}).second, 0.75);
+  const std::pair<double, double> as_without = {1, 0};
+  EXPECT_EQ(speculate(64, 1000, {}), as_without);
+  EXPECT_EQ(speculate(3, 1000, {.most_sequences = 2}), as_without);
+  EXPECT_EQ(speculate(1, 1000, {.token_cost = 1}), as_without);
+  const auto [overlapped, drafted] = speculate(1, 1, {.token_cost = 0.4});
+  EXPECT_GT(overlapped, 0.8);
+  EXPECT_LT(drafted, 0.1);
 }
 
 TEST(StepperSimulation, AWindowsPagesStopGrowing) {

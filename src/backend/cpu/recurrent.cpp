@@ -31,7 +31,14 @@ class RecurrentKernel : public Kernel {
       } else if (const float* old_state = locate(sequence.old_state); old_state != state) {
         std::copy_n(old_state, piece_floats_, state);
       }
-      advance(step, sequence, item % pieces, state);
+      BatchSequence run = sequence;
+      run.token_count -= sequence.draft_tokens;
+      advance(step, run, item % pieces, state);
+      if (sequence.draft_tokens == 0) return;
+      std::vector<float> unsaved(state, state + piece_floats_);
+      run.first_token += run.token_count;
+      run.token_count = sequence.draft_tokens;
+      advance(step, run, item % pieces, unsaved.data());
     });
   }
 

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <ctime>
 
 #include "base/error.h"
+#include "text/grammar/compile_budget.h"
+#include "text/grammar/forced_token.h"
 #include "text/grammar/token_mask.h"
 
 namespace quire::grammar {
@@ -22,14 +23,9 @@ constexpr int64_t kXGrammarCacheBytes = 96 << 20;
 constexpr std::chrono::nanoseconds kTimePerToken = 10ms;
 constexpr std::chrono::nanoseconds kMostSavedTime = 500ms;
 
-std::chrono::nanoseconds thread_time() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
-
 // XGrammar's messages start with "[time] file:line: ", and some go on with "Check failed: (code) is false: ".
 [[noreturn]] void rethrow(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) fail(ErrorKind::exhausted, "there is no memory for it");
   std::string_view message = error.what();
   if (const size_t end = message.find(": "); message.starts_with('[') && end != std::string_view::npos) {
     message.remove_prefix(end + 2);
@@ -53,6 +49,7 @@ class Matcher final : public TokenConstraint {
   Matcher(const xgrammar::CompiledGrammar& grammar, std::shared_ptr<const SpecialTokens> specials,
           const std::vector<TokenId>& stop_tokens)
       : vocabulary_size_(grammar.GetTokenizerInfo().GetVocabSize()),
+        vocabulary_(grammar.GetTokenizerInfo()),
         specials_(std::move(specials)),
         stop_tokens_(stop_tokens),
         matcher_(grammar, named_stops()),
@@ -60,18 +57,7 @@ class Matcher final : public TokenConstraint {
 
   bool fill_mask(std::span<uint32_t> mask) override {
     std::ranges::fill(mask, 0);
-    if (!stopped_) {
-      auto size = std::ssize(words_);
-      DLTensor tensor{.data = words_.data(),
-                      .device = {kDLCPU, 0},
-                      .ndim = 1,
-                      .dtype = xgrammar::GetBitmaskDLType(),
-                      .shape = &size};
-      timed([&] { matcher_.FillNextTokenBitmask(&tensor); });
-      if (vocabulary_size_ % 32 != 0) words_.back() &= (1U << vocabulary_size_ % 32) - 1;
-      std::copy_n(words_.begin(), std::min(words_.size(), mask.size()), mask.begin());
-      for (const TokenId token : specials_->banned) set_allowed(mask, token, false);
-    }
+    if (!stopped_) std::copy_n(allowed().begin(), std::min(words_.size(), mask.size()), mask.begin());
     // A grammar may also name a stop token as its last text, as Harmony's calls do.
     const bool complete = stopped_ || matcher_.IsCompleted();
     for (const TokenId token : stop_tokens_) {
@@ -86,11 +72,73 @@ class Matcher final : public TokenConstraint {
     if (stopped_) return;
     saved_time_ = std::min(saved_time_ + kTimePerToken, kMostSavedTime);
     bool accepted = false;
-    timed([&] { accepted = matcher_.AcceptToken(token); });
+    has_words_ = false;
+    timed([&] {
+      accepted = matcher_.AcceptToken(token);
+      mark_.tokens_since += accepted ? 1 : 0;
+    });
     if (!accepted) fail(ErrorKind::internal, "the grammar does not allow token {}", token);
   }
 
+  bool mark() override {
+    mark_ = {.saved_time = saved_time_, .stopped = stopped_};
+    return true;
+  }
+
+  // Time is given back too, so that drafts cannot make a reply fail.
+  void rewind() override {
+    if (mark_.tokens_since > 0) {
+      matcher_.Rollback(std::exchange(mark_.tokens_since, 0));
+      has_words_ = false;
+    }
+    saved_time_ = mark_.saved_time;
+    stopped_ = mark_.stopped;
+  }
+
+  // XGrammar's own search has no bound on its length, and a grammar may force text for ever.
+  std::vector<TokenId> forced_tokens(int most) override {
+    std::vector<TokenId> tokens;
+    std::optional<TokenId> next = next_forced();
+    mark();
+    try {
+      while (next && std::ssize(tokens) < most) {
+        tokens.push_back(*next);
+        if (std::ssize(tokens) == most) break;
+        accept(*next);
+        next = next_forced();
+      }
+    } catch (const Error&) {
+      rewind();
+      throw;
+    }
+    rewind();
+    return tokens;
+  }
+
  private:
+  struct Mark {
+    std::chrono::nanoseconds saved_time{};
+    bool stopped = false;
+    int tokens_since = 0;
+  };
+
+  std::span<const uint32_t> allowed() {
+    if (has_words_) return words_;
+    auto size = std::ssize(words_);
+    DLTensor tensor{
+        .data = words_.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = xgrammar::GetBitmaskDLType(), .shape = &size};
+    timed([&] { matcher_.FillNextTokenBitmask(&tensor); });
+    if (vocabulary_size_ % 32 != 0) words_.back() &= (1U << vocabulary_size_ % 32) - 1;
+    for (const TokenId token : specials_->banned) set_allowed(words_, token, false);
+    has_words_ = true;
+    return words_;
+  }
+
+  std::optional<TokenId> next_forced() {
+    if (stopped_ || matcher_.IsCompleted()) return std::nullopt;
+    return forced_token(allowed(), vocabulary_.GetDecodedVocab());
+  }
+
   bool is_named(TokenId token) const { return std::ranges::binary_search(specials_->named, token); }
 
   std::optional<std::vector<int>> named_stops() const {
@@ -113,12 +161,15 @@ class Matcher final : public TokenConstraint {
   }
 
   int vocabulary_size_;
+  xgrammar::TokenizerInfo vocabulary_;
   std::shared_ptr<const SpecialTokens> specials_;
   std::vector<TokenId> stop_tokens_;
   xgrammar::GrammarMatcher matcher_;
   std::vector<uint32_t> words_;
   std::chrono::nanoseconds saved_time_ = kMostSavedTime;
   bool stopped_ = false;
+  bool has_words_ = false;  // Whether `words_` is the mask for the next token.
+  Mark mark_;
 };
 
 class CompiledGrammar final : public Grammar {

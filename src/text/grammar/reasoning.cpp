@@ -1,6 +1,7 @@
 #include "text/grammar/reasoning.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/error.h"
 #include "text/grammar/token_mask.h"
@@ -65,6 +66,20 @@ class AfterReasoning final : public TokenConstraint {
     }
     phase_ = Phase::answer;
     answer_->accept(token);
+  }
+
+  bool mark() override {
+    mark_ = {phase_, text_, reasoning_tokens_, newlines_};
+    return !answer_ || answer_->mark();
+  }
+
+  void rewind() override {
+    std::tie(phase_, text_, reasoning_tokens_, newlines_) = mark_;
+    if (answer_) answer_->rewind();
+  }
+
+  std::vector<TokenId> forced_tokens(int most) override {
+    return phase_ == Phase::answer && answer_ ? answer_->forced_tokens(most) : std::vector<TokenId>{};
   }
 
  private:
@@ -147,7 +162,8 @@ class AfterReasoning final : public TokenConstraint {
   std::string text_;  // The part of the awaited marker that has been written.
   int reasoning_tokens_ = 0;
   size_t newlines_ = 0;
-  std::vector<uint32_t> answer_mask_;
+  std::vector<uint32_t> answer_mask_;  // Of the answer's first token, so no rewind() changes it.
+  std::tuple<Phase, std::string, int, size_t> mark_;
 };
 
 }  // namespace

@@ -7,6 +7,8 @@
 namespace quire::cuda {
 namespace {
 
+constexpr int kMaxDraftingRun = 17;
+
 // An item is a block for each KV head.
 int busy_items(const Program& program, const Capabilities& device) {
   int kv_heads = device.multiprocessors;
@@ -16,6 +18,12 @@ int busy_items(const Program& program, const Capabilities& device) {
 
 int tiles_of(const BatchSequence& sequence) {
   return ceil_div(sequence.first_position + sequence.token_count, kTileKeys);
+}
+
+// Drafts stay with the decode kernel, since only its steps are replayed from graphs.
+bool decodes(const BatchSequence& sequence) {
+  return sequence.token_count <= kMaxDecodeRun ||
+         (sequence.draft_tokens > 0 && sequence.token_count <= kMaxDraftingRun);
 }
 
 }  // namespace
@@ -34,14 +42,14 @@ void AttentionSchedule::plan(std::span<const BatchSequence> sequences) {
   prefill_.clear();
   int64_t all_tiles = 0;
   for (const BatchSequence& sequence : sequences) {
-    if (sequence.token_count <= kMaxDecodeRun) all_tiles += int64_t{sequence.token_count} * tiles_of(sequence);
+    if (decodes(sequence)) all_tiles += int64_t{sequence.token_count} * tiles_of(sequence);
   }
   const auto piece_tiles = static_cast<int>(ceil_div<int64_t>(all_tiles, busy_items_));
   int partials = 0;
   for (int32_t index = 0; index < std::ssize(sequences); ++index) {
     const BatchSequence& sequence = sequences[static_cast<size_t>(index)];
     const int count = sequence.token_count;
-    if (count > kMaxDecodeRun) {
+    if (!decodes(sequence)) {
       for (int done = 0; done < count; done += kPrefillRun) {
         prefill_.push_back(
             {index, sequence.first_token + done, std::min(kPrefillRun, count - done), sequence.first_position + done});

@@ -40,20 +40,23 @@ class Convolver {
       if (is_tap(i) && has_past) window[i] = Floats::load(before, place(i), count);
       if (i < sequence.token_count) first[i] = load<kType>(op_.in, sequence.first_token + i, column_);
     }
+    const int kept = sequence.token_count - sequence.draft_tokens;
 #pragma unroll
     for (int token = 0; token < kWindow - 1; ++token) {
       if (token >= min(sequence.token_count, op_.taps - 1)) break;
       window[kWindow - 1] = widened(first[token]);
       write(sequence.first_token + token, window);
 #pragma unroll
-      for (int i = 0; i < kWindow - 1; ++i) window[i] = window[i + 1];
+      for (int i = 0; i < kWindow - 1; ++i) {
+        window[i] = window[i + 1];
+        if (token + 1 == kept && is_tap(i)) window[i].store(after, place(i), count);
+      }
     }
-    const int end = sequence.first_token + sequence.token_count;
+    if (kept < op_.taps) return;
+    const int end = sequence.first_token + kept;
 #pragma unroll
     for (int i = 0; i < kWindow - 1; ++i) {
-      if (!is_tap(i)) continue;
-      if (sequence.token_count >= op_.taps) window[i] = widened(load<kType>(op_.in, end - (kWindow - 1) + i, column_));
-      window[i].store(after, place(i), count);
+      if (is_tap(i)) widened(load<kType>(op_.in, end - (kWindow - 1) + i, column_)).store(after, place(i), count);
     }
   }
 

@@ -68,16 +68,18 @@ class DeltaBlock {
     if (has_past) load_state(before);
 
     const int end = sequence.first_token + sequence.token_count;
-    for (int first = sequence.first_token; first < end; first += Tokens::kTokens) {
-      const int count = min(end - first, Tokens::kTokens);
+    const int kept_end = end - sequence.draft_tokens;
+    for (int first = sequence.first_token; first < end;) {
+      const int count = min((first < kept_end ? kept_end : end) - first, Tokens::kTokens);
       if (threadIdx.x / kWarp * (kWarp / kTeam) < count) prepare(min(first + own_token(), end - 1));
       if (first + Tokens::kTokens + own_token() < end) prefetch(first + Tokens::kTokens + own_token());
       __syncthreads();
       for (int token = 0; token < count; ++token) advance(token);
       __syncthreads();
       if (own_token() < count) write(first + own_token());
+      first += count;
+      if (first == kept_end) store_state(after);
     }
-    store_state(after);
   }
 
  private:

@@ -1,0 +1,26 @@
+"""Starts this tree's `quire serve` for a benchmark."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@contextmanager
+def serve(model: str, *flags: str) -> Iterator[str]:
+    """Gives the server's address."""
+    command = [str(ROOT / "build/quire"), "serve", model, "--port", "0", "--disable-uvicorn-access-log", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            log = ""
+            for line in server.stderr or []:
+                log += line
+                if found := re.search(r" serving .* at (\S+)", line):
+                    yield found[1]
+                    return
+            raise SystemExit(log)
+        finally:
+            server.terminate()
