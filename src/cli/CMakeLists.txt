@@ -4,11 +4,11 @@ quire_import_archives(yaml yaml-cpp)
 quire_import_archives(editline edit tinfo bsd md)
 
 # The flags that choose and load a model, which test programs share.
-set(flag_sources flags.cpp flag_parser.cpp flag_syntax.cpp engine_flags.cpp rank_flags.cpp kv_flags.cpp)
+set(flag_sources config_file.cpp flags.cpp flag_parser.cpp flag_syntax.cpp engine_flags.cpp rank_flags.cpp kv_flags.cpp)
 add_library(quire_flags STATIC ${flag_sources})
 quire_expose_layer(quire_flags)
 target_link_libraries(quire_flags PUBLIC quire_engine PRIVATE CLI11::CLI11 archives::yaml)
-set_source_files_properties(flag_parser.cpp flag_syntax.cpp PROPERTIES COMPILE_OPTIONS -Os)
+set_source_files_properties(config_file.cpp flag_parser.cpp flag_syntax.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 file(GLOB command_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(REMOVE_ITEM command_sources ${flag_sources} main.cpp)

@@ -1,6 +1,8 @@
 #include "cli/engine_flags.h"
 
 #include "base/error.h"
+#include "cli/kv_flags.h"
+#include "cli/rank_flags.h"
 
 namespace quire {
 namespace {
@@ -58,6 +60,7 @@ void add_backend_flags(Flags& flags, BackendOptions& options) {
 
 void add_engine_flags(Flags& flags, EngineOptions& options) {
   add_backend_flags(flags, options.backend);
+  add_rank_flags(flags, options.backend.parallel);
   const auto set_length = [&options](const std::string& text) {
     options.max_model_len.reset();
     if (text != "auto" && text != "-1") parse_value(text, options.max_model_len);
@@ -77,6 +80,7 @@ void add_engine_flags(Flags& flags, EngineOptions& options) {
         into(options.gpu_memory_utilization)},
        {"--kv-cache-memory-bytes", "N", "The KV cache's exact size", value, into(options.kv_cache_memory_bytes)},
        {"--enforce-eager", "", "Use no CUDA graphs", toggle, into(options.enforce_eager)}});
+  add_kv_flags(flags, options);
 }
 
 void require_model(const CheckpointOptions& options) {

@@ -3,6 +3,10 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "engine/adapter.h"
+#include "engine/connectors/cache_events.h"
+#include "engine/connectors/page_tiers.h"
+#include "engine/prefix_hit.h"
 
 namespace quire {
 
@@ -16,57 +20,58 @@ int64_t pages_needed(const EngineInfo& info, int length) {
 }
 
 SequenceCache::SequenceCache(const EngineInfo& info) : info_(info), pages_(info.pages) {}
+SequenceCache::~SequenceCache() = default;
+
+void SequenceCache::attach(CacheOutlets& outlets, Device& device, Buffer& cache) {
+  if (outlets.publisher) events_ = std::make_unique<CacheEvents>(info_, *outlets.publisher);
+  if (outlets.host_memory) tiers_ = std::make_unique<PageTiers>(info_, pages_, device, cache, outlets, events_.get());
+}
 
 bool SequenceCache::shares_pages(const Sequence& sequence) const {
   return !info_.bidirectional && (info_.prefix_caching || sequence.request.sharing_group != 0);
 }
 
-void SequenceCache::hash_pages(Sequence& sequence, int pages) const {
+// Stored pages are found by this chain, so a change to it loses them all.
+std::span<const Digest> SequenceCache::hash_pages(Sequence& sequence, int pages) const {
   const auto page_tokens = static_cast<size_t>(info_.page_tokens);
   std::vector<Digest>& prefixes = sequence.holding.prefixes;
   while (std::ssize(prefixes) < pages) {
     Digest parent{};
     if (prefixes.empty()) {
-      const uint64_t group = info_.prefix_caching ? 0 : sequence.request.sharing_group;
-      parent = Sha256().update(fmt::format("{} {} {}", info_.fingerprint, group, sequence.request.cache_salt)).finish();
+      const Request& request = sequence.request;
+      const std::string root = fmt::format("{}\n{}\n{}\n{}\n{}", info_.cache_identity, info_.page_salt,
+                                           request.adapter ? to_hex(request.adapter->digest) : "",
+                                           info_.prefix_caching ? 0 : request.sharing_group, request.cache_salt);
+      parent = Sha256().update(root).finish();
     } else {
       parent = prefixes.back();
     }
     const auto tokens = std::span(sequence.tokens).subspan(prefixes.size() * page_tokens, page_tokens);
     prefixes.push_back(Sha256().update(std::as_bytes(std::span(parent))).update(std::as_bytes(tokens)).finish());
   }
+  return std::span(prefixes).first(static_cast<size_t>(pages));
 }
 
-PageKey SequenceCache::state_key(const Holding& holding, int position, int page) const {
-  return {holding.prefixes[position / info_.page_tokens - 1], static_cast<int>(info_.cache_groups.size()) + page};
-}
-
-bool SequenceCache::has_snapshot(const Holding& holding, int position) const {
-  for (int page = 0; page < info_.state_pages; ++page) {
-    if (!pages_.find(state_key(holding, position, page))) return false;
-  }
-  return true;
+int SequenceCache::device_hit(Sequence& sequence, int limit) const {
+  const auto is_present = [&](const PageKey& key) { return pages_.find(key).has_value(); };
+  return resumable_pages(info_, hash_pages(sequence, limit / info_.page_tokens), 0, is_present) * info_.page_tokens;
 }
 
 int SequenceCache::longest_hit(Sequence& sequence, int limit) const {
   if (!shares_pages(sequence)) return 0;
-  hash_pages(sequence, limit / info_.page_tokens);
-  std::vector<int> unbroken_from(info_.cache_groups.size());
-  int longest = 0;
-  for (int page = 0; page < limit / info_.page_tokens; ++page) {
-    const int position = (page + 1) * info_.page_tokens;
-    bool can_resume = true;
-    for (int group = 0; group < std::ssize(unbroken_from); ++group) {
-      const Retention& retention = info_.cache_groups[group];
-      if (!pages_.find({sequence.holding.prefixes[page], group})) {
-        if (retention.keeps_all()) return longest;
-        unbroken_from[group] = position;
-      }
-      can_resume = can_resume && unbroken_from[group] <= retention.first_kept(position);
-    }
-    if (can_resume && has_snapshot(sequence.holding, position)) longest = position;
+  const auto is_present = [&](const PageKey& key) { return pages_.find(key) || (tiers_ && tiers_->has_on_host(key)); };
+  return resumable_pages(info_, hash_pages(sequence, limit / info_.page_tokens), 0, is_present) * info_.page_tokens;
+}
+
+bool SequenceCache::is_fetching(Sequence& sequence, int limit) {
+  if (!tiers_ || limit < info_.page_tokens) return false;
+  if (tiers_->needs_fetch(sequence.id)) {
+    if (!tiers_->can_start_fetch()) return true;
+    const int local_pages = longest_hit(sequence, limit) / info_.page_tokens;
+    const int on_device = device_hit(sequence, limit);
+    tiers_->start_fetch(sequence.id, hash_pages(sequence, limit / info_.page_tokens), local_pages, on_device);
   }
-  return longest;
+  return tiers_->is_fetching(sequence.id);
 }
 
 // A later turn of a chat resumes from this prompt's last page boundary, and a prompt that shares less from an interval.
@@ -78,65 +83,107 @@ int SequenceCache::next_snapshot(const Sequence& sequence, int position) const {
 }
 
 int SequenceCache::pages_wanted(const Sequence& sequence, size_t group, int end) const {
-  return ceil_div(info_.cache_groups[group].keeps_all() ? sequence.computable_end() : end, info_.page_tokens);
+  if (info_.cache_groups[group].keeps_all()) end = std::max(end, sequence.computable_end());
+  return ceil_div(end, info_.page_tokens);
+}
+
+bool SequenceCache::reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& taken,
+                            std::span<const PageKey> restored) {
+  if (!pages_.reserve(shared, fresh, taken)) return false;
+  if (tiers_) {
+    tiers_->reserved(restored, taken);
+  } else if (events_) {
+    for (const KeyedPage& evicted : pages_.evictions()) events_->left_device(evicted.key, false);
+  }
+  return true;
 }
 
 bool SequenceCache::admit(Sequence& sequence, int hit, int end) {
   Holding& holding = sequence.holding;
   const int hit_pages = hit / info_.page_tokens;
-  std::vector<Holding::Table> tables(info_.cache_groups.size());
+  const std::vector<PageKey> keys = keys_to_resume(info_, hash_pages(sequence, hit_pages));
   std::vector<PageId> shared;
-  int fresh = info_.state_pages;
-  for (size_t group = 0; group < tables.size(); ++group) {
-    Holding::Table& table = tables[group];
-    table.first = info_.cache_groups[group].first_kept(hit) / info_.page_tokens;
-    while (table.end() < hit_pages) {
-      table.pages.push_back(pages_.find({holding.prefixes[table.end()], static_cast<int>(group)}).value());
+  std::vector<PageKey> restored;
+  for (const PageKey& key : keys) {
+    if (const std::optional<PageId> page = pages_.find(key)) {
+      shared.push_back(*page);
+    } else {
+      restored.push_back(key);
     }
-    shared.insert(shared.end(), table.pages.begin(), table.pages.end());
-    fresh += pages_wanted(sequence, group, end) - hit_pages;
   }
-  std::vector<PageId> snapshot;
-  for (int page = 0; hit > 0 && page < info_.state_pages; ++page) {
-    shared.push_back(snapshot.emplace_back(pages_.find(state_key(holding, hit, page)).value()));
-  }
-
+  const size_t groups = info_.cache_groups.size();
+  int fresh = static_cast<int>(restored.size()) + info_.state_pages;
+  for (size_t group = 0; group < groups; ++group) fresh += pages_wanted(sequence, group, end) - hit_pages;
+  const int on_device = restored.empty() ? hit : device_hit(sequence, hit);
   std::vector<PageId> taken;
-  if (!pages_.reserve(shared, fresh, taken)) return false;
-  auto next = taken.begin();
-  for (size_t group = 0; group < tables.size(); ++group) {
-    while (tables[group].end() < pages_wanted(sequence, group, end)) tables[group].pages.push_back(*next++);
+  if (!reserve(shared, fresh, taken, restored)) return false;
+
+  holding.tables.assign(groups, {});
+  for (const PageKey& key : keys) {
+    const PageId page = pages_.find(key).value();
+    if (std::cmp_less(key.part, groups)) {
+      holding.tables[key.part].pages.push_back(page);
+    } else {
+      holding.snapshot.push_back(page);
+    }
   }
-  holding.tables = std::move(tables);
+  auto next = taken.begin() + std::ssize(restored);
+  for (size_t group = 0; group < groups; ++group) {
+    Holding::Table& table = holding.tables[group];
+    table.first = hit_pages - static_cast<int>(table.pages.size());
+    while (table.end() < pages_wanted(sequence, group, end)) table.pages.push_back(*next++);
+  }
   holding.state.assign(next, taken.end());
-  holding.snapshot = std::move(snapshot);
   holding.published_pages = hit_pages;
   sequence.enqueued = hit;
+  note_hit(sequence, keys, on_device);
   return true;
+}
+
+void SequenceCache::note_hit(Sequence& sequence, std::span<const PageKey> keys, int on_device) {
+  const Holding& holding = sequence.holding;
+  if (events_) {
+    const auto groups = static_cast<int>(holding.tables.size());
+    const int end = holding.published_pages;
+    for (int group = 0; group < groups; ++group) events_->on_device(sequence, group, holding.tables[group].first, end);
+    if (!holding.snapshot.empty()) events_->on_device(sequence, groups, end - 1, end);
+  }
+  if (!tiers_) return;
+  for (const PageKey& key : keys) tiers_->reused({pages_.find(key).value(), key});
+  on_device = std::min(on_device, tiers_->end_fetch(sequence.id).value_or(on_device));
+  if (sequence.stats.preemptions > 0) return;
+  totals_.queried_tokens += static_cast<uint64_t>(sequence.prompt_size() - on_device);
+  totals_.hit_tokens += static_cast<uint64_t>(sequence.enqueued - on_device);
 }
 
 bool SequenceCache::grow(Sequence& sequence, int end) {
   Holding& holding = sequence.holding;
   publish(sequence);
   release_all(holding.snapshot);
-  int fresh = 0;
   for (size_t group = 0; group < holding.tables.size(); ++group) {
     Holding::Table& table = holding.tables[group];
     for (; table.first < info_.cache_groups[group].first_kept(sequence.enqueued) / info_.page_tokens; ++table.first) {
       pages_.release(table.pages.front());
       table.pages.pop_front();
     }
-    fresh += std::max(0, pages_wanted(sequence, group, end) - table.end());
   }
-
-  std::vector<PageId> taken;
-  if (!pages_.reserve({}, fresh, taken)) return false;
-  auto next = taken.begin();
-  for (size_t group = 0; group < holding.tables.size(); ++group) {
-    Holding::Table& table = holding.tables[group];
-    while (table.end() < pages_wanted(sequence, group, end)) table.pages.push_back(*next++);
-  }
+  if (!extend(sequence, end)) return false;
   if (next_snapshot(sequence, sequence.enqueued - 1) == sequence.enqueued) take_snapshot(sequence);
+  return true;
+}
+
+bool SequenceCache::extend(Sequence& sequence, int end) {
+  std::vector<Holding::Table>& tables = sequence.holding.tables;
+  int fresh = 0;
+  for (size_t group = 0; group < tables.size(); ++group) {
+    fresh += std::max(0, pages_wanted(sequence, group, end) - tables[group].end());
+  }
+  std::vector<PageId> taken;
+  if (!reserve({}, fresh, taken)) return false;
+  auto next = taken.begin();
+  for (size_t group = 0; group < tables.size(); ++group) {
+    while (tables[group].end() < pages_wanted(sequence, group, end)) tables[group].pages.push_back(*next++);
+  }
   return true;
 }
 
@@ -146,11 +193,13 @@ bool SequenceCache::grow(Sequence& sequence, int end) {
 void SequenceCache::take_snapshot(Sequence& sequence) {
   Holding& holding = sequence.holding;
   std::vector<PageId> fresh;
-  if (!pages_.reserve({}, info_.state_pages, fresh)) return;
+  if (!reserve({}, info_.state_pages, fresh)) return;
   holding.snapshot = std::exchange(holding.state, std::move(fresh));
+  const int end = sequence.enqueued / info_.page_tokens;
   for (int page = 0; page < info_.state_pages; ++page) {
-    pages_.publish(holding.snapshot[page], state_key(holding, sequence.enqueued, page));
+    publish_page(holding.snapshot[page], state_key(info_, holding.prefixes[end - 1], page));
   }
+  if (events_) events_->on_device(sequence, static_cast<int>(holding.tables.size()), end - 1, end);
 }
 
 void SequenceCache::describe(Sequence& sequence, BatchSequence& run, std::vector<int32_t>& pages) {
@@ -173,12 +222,19 @@ void SequenceCache::publish(Sequence& sequence) {
   Holding& holding = sequence.holding;
   const int whole_pages = std::min(sequence.enqueued, sequence.known()) / info_.page_tokens;
   hash_pages(sequence, whole_pages);
+  for (int group = 0; events_ && group < std::ssize(holding.tables); ++group) {
+    events_->on_device(sequence, group, holding.published_pages, whole_pages);
+  }
   for (int& page = holding.published_pages; page < whole_pages; ++page) {
     for (int group = 0; group < std::ssize(holding.tables); ++group) {
       const Holding::Table& table = holding.tables[group];
-      pages_.publish(table.pages[page - table.first], {holding.prefixes[page], group});
+      publish_page(table.pages[page - table.first], {holding.prefixes[page], group});
     }
   }
+}
+
+void SequenceCache::publish_page(PageId page, const PageKey& key) {
+  if (pages_.publish(page, key) && tiers_) tiers_->computed({page, key});
 }
 
 // Later positions go first, in every group, so that what is evicted last is a prefix that can still be used.
@@ -198,10 +254,35 @@ void SequenceCache::release(Sequence& sequence) {
   }
   holding.published_pages = 0;
   sequence.enqueued = 0;
+  if (tiers_) tiers_->end_fetch(sequence.id);
 }
 
 void SequenceCache::release_all(std::vector<PageId>& pages) {
   for (const PageId id : std::exchange(pages, {})) pages_.release(id);
+}
+
+void SequenceCache::forget_prefixes() {
+  pages_.forget_prefixes();
+  if (tiers_) tiers_->forget_prefixes();
+  if (events_) events_->cleared();
+}
+
+void SequenceCache::pump() {
+  if (tiers_) tiers_->pump();
+  if (events_) events_->flush();
+}
+
+bool SequenceCache::is_busy() const { return tiers_ && tiers_->is_busy(); }
+
+void SequenceCache::finish_stores() {
+  if (tiers_) tiers_->finish_stores();
+}
+
+OffloadStats SequenceCache::offload_stats() const {
+  OffloadStats stats = totals_;
+  if (tiers_) tiers_->add_stats(stats);
+  if (events_) stats.dropped_event_batches = events_->dropped_batches();
+  return stats;
 }
 
 }  // namespace quire

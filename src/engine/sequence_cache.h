@@ -1,11 +1,19 @@
 #pragma once
 
+#include <memory>
+
 #include "backend/batch.h"
 #include "engine/info.h"
 #include "engine/page_cache.h"
 #include "engine/sequence.h"
 
 namespace quire {
+
+class Buffer;
+class CacheEvents;
+class Device;
+class PageTiers;
+struct CacheOutlets;
 
 // The most pages that a sequence of `length` tokens needs at once.
 int64_t pages_needed(const EngineInfo& info, int length);
@@ -15,9 +23,18 @@ int64_t pages_needed(const EngineInfo& info, int length);
 class SequenceCache {
  public:
   explicit SequenceCache(const EngineInfo& info);
+  ~SequenceCache();
+
+  // Extends the cache beyond the device, before any sequence comes. The arguments must outlive it.
+  void attach(CacheOutlets& outlets, Device& device, Buffer& cache);
 
   int used_pages() const { return pages_.used_pages(); }
-  void forget_prefixes() { pages_.forget_prefixes(); }
+  OffloadStats offload_stats() const;
+  // Of the device and the host. Connectors keep theirs.
+  void forget_prefixes();
+
+  // Whether a waiting sequence should wait on, while its pages up to `limit` are fetched. The first call starts that.
+  bool is_fetching(Sequence& sequence, int limit);
 
   // The greatest position up to `limit` from which every group, and the state, can resume.
   int longest_hit(Sequence& sequence, int limit) const;
@@ -29,25 +46,41 @@ class SequenceCache {
   // the whole prompt at once, so that a prefill is not started only to be preempted.
   bool admit(Sequence& sequence, int hit, int end);
   bool grow(Sequence& sequence, int end);
+  // Only adds the pages that positions before `end` lack, or returns false.
+  bool extend(Sequence& sequence, int end);
 
   // Lists the sequence's pages for the step that has just been enqueued, and publishes the whole ones.
   void describe(Sequence& sequence, BatchSequence& run, std::vector<int32_t>& pages);
 
   void release(Sequence& sequence);
 
+  // Moves copies, stores, fetches and events on. Call it once a step is wholly enqueued, and every so often while the
+  // cache is busy. Neither it nor any of the above blocks.
+  void pump();
+  bool is_busy() const;
+  // Waits until connectors have the pages that are due to them.
+  void finish_stores();
+
  private:
   bool shares_pages(const Sequence& sequence) const;
-  void hash_pages(Sequence& sequence, int pages) const;
-  PageKey state_key(const Holding& holding, int position, int page) const;
-  bool has_snapshot(const Holding& holding, int position) const;
+  std::span<const Digest> hash_pages(Sequence& sequence, int pages) const;
+  int device_hit(Sequence& sequence, int limit) const;
 
   int pages_wanted(const Sequence& sequence, size_t group, int end) const;
+  // The first fresh pages are filled with the host's `restored`.
+  bool reserve(std::span<const PageId> shared, int fresh, std::vector<PageId>& taken,
+               std::span<const PageKey> restored = {});
+  void note_hit(Sequence& sequence, std::span<const PageKey> keys, int on_device);
   void publish(Sequence& sequence);
+  void publish_page(PageId page, const PageKey& key);
   void take_snapshot(Sequence& sequence);
   void release_all(std::vector<PageId>& pages);
 
   EngineInfo info_;
   PageCache pages_;
+  std::unique_ptr<CacheEvents> events_;  // Null unless asked for, as is the next.
+  std::unique_ptr<PageTiers> tiers_;
+  OffloadStats totals_;
 };
 
 }  // namespace quire

@@ -1,6 +1,9 @@
 #include "backend/cpu/device.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
+#include <vector>
 
 #include "backend/cpu/cache_layout.h"
 #include "backend/cpu/resources.h"
@@ -16,6 +19,36 @@ std::byte* checked_range(const Buffer& buffer, size_t offset, size_t bytes) {
   return bytes_of(buffer).data() + offset;
 }
 
+// The queue must outlive it.
+class QueuedCopy final : public PendingCopy {
+ public:
+  struct Move {
+    std::span<const std::byte> from;
+    std::byte* to;
+  };
+
+  QueuedCopy(Queue& queue, std::vector<Move> copies) {
+    // The promise breaks where the queue drops the task.
+    auto promise = std::make_shared<std::promise<void>>();
+    ended_ = promise->get_future();
+    queue.enqueue([this, promise, copies = std::move(copies)](ThreadPool& pool) {
+      pool.for_each(static_cast<int>(copies.size()), [&](int item, int) {
+        const Move& copy = copies[static_cast<size_t>(item)];
+        std::ranges::copy(copy.from, copy.to);
+      });
+      done_ = true;
+      promise->set_value();
+    });
+  }
+  ~QueuedCopy() override { ended_.wait(); }
+
+  bool is_done() override { return done_; }
+
+ private:
+  std::atomic<bool> done_ = false;
+  std::future<void> ended_;
+};
+
 }  // namespace
 
 std::span<std::byte> bytes_of(const Buffer& buffer) {
@@ -26,6 +59,7 @@ CpuDevice::CpuDevice(Tier tier, int threads)
     : tier_(tier),
       info_{.description = fmt::format("cpu, {}, {} thread{}", name_of(tier), threads, threads == 1 ? "" : "s"),
             .numerics = "cpu",
+            .page_layout = "cpu 1",
             .shares_host_memory = true,
             .keeps_float32_activations = true,
             .page_tokens = kTile},
@@ -41,6 +75,20 @@ void CpuDevice::upload(Buffer& to, size_t offset, std::span<const std::byte> fro
 
 void CpuDevice::download(const Buffer& from, size_t offset, std::span<std::byte> to) {
   queue_.run([&](ThreadPool&) { std::copy_n(checked_range(from, offset, to.size()), to.size(), to.data()); });
+}
+
+std::unique_ptr<PendingCopy> CpuDevice::start_upload(Buffer& to, std::span<const HostRange> ranges) {
+  std::vector<QueuedCopy::Move> copies;
+  for (const auto& [offset, host] : ranges) copies.push_back({host, checked_range(to, offset, host.size())});
+  return std::make_unique<QueuedCopy>(queue_, std::move(copies));
+}
+
+std::unique_ptr<PendingCopy> CpuDevice::start_download(const Buffer& from, std::span<const HostRange> ranges) {
+  std::vector<QueuedCopy::Move> copies;
+  for (const auto& [offset, host] : ranges) {
+    copies.push_back({{checked_range(from, offset, host.size()), host.size()}, host.data()});
+  }
+  return std::make_unique<QueuedCopy>(queue_, std::move(copies));
 }
 
 void CpuDevice::fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value) {

@@ -33,6 +33,8 @@ class CpuDevice final : public Device {
   void upload(Buffer& to, size_t offset, std::span<const std::byte> from) override;
   void download(const Buffer& from, size_t offset, std::span<std::byte> to) override;
   void fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value) override;
+  std::unique_ptr<PendingCopy> start_upload(Buffer& to, std::span<const HostRange> ranges) override;
+  std::unique_ptr<PendingCopy> start_download(const Buffer& from, std::span<const HostRange> ranges) override;
 
  private:
   Tier tier_;

@@ -30,6 +30,31 @@ std::byte* checked_range(const Buffer& buffer, size_t offset, size_t bytes) {
   return static_cast<std::byte*>(buffer.handle()) + offset;
 }
 
+// All that `stream` has been given so far.
+class StreamCopy final : public PendingCopy {
+ public:
+  StreamCopy(const CudaDevice& device, cudaStream_t stream) : device_(device), ended_(make_event()) {
+    check(cudaEventRecord(ended_.get(), stream), "marking the end of a copy");
+  }
+  ~StreamCopy() override { cudaEventSynchronize(ended_.get()); }
+
+  bool is_done() override {
+    const cudaError_t status = cudaEventQuery(ended_.get());
+    if (status == cudaErrorNotReady) return false;
+    check(status, "copying pages of the KV cache");
+    return true;
+  }
+
+  void precede_later_work() override {
+    device_.select();
+    check(cudaStreamWaitEvent(device_.queue().stream, ended_.get()), "ordering a step after a copy");
+  }
+
+ private:
+  const CudaDevice& device_;
+  Event ended_;
+};
+
 }  // namespace
 
 DeviceInfo describe_card(int index, std::string_view name, const Capabilities& card, bool integrated) {
@@ -37,6 +62,7 @@ DeviceInfo describe_card(int index, std::string_view name, const Capabilities& c
   return {.description = fmt::format("cuda:{}, {} (sm_{}{})", index, name, card.architecture, lowered),
           .numerics = fmt::format("cuda {} sm_{} level {} {}", CUDART_VERSION, card.architecture, card.level,
                                   gemm_library_versions()),
+          .page_layout = "cuda 1",
           .is_accelerator = true,
           .shares_host_memory = integrated,
           .has_bfloat16 = card.has_bfloat16(),
@@ -55,8 +81,10 @@ CudaDevice::CudaDevice(const BackendOptions& options, int index) : index_(index)
   capabilities_ = at_kernel_level({architecture, architecture, card.multiProcessorCount, card.sharedMemPerBlockOptin},
                                   options.kernel_level);
   info_ = describe_card(index, card.name, capabilities_, card.integrated != 0);
+  info_.card.assign(card.uuid.bytes, sizeof card.uuid.bytes);
   select();
   stream_ = make_stream();
+  download_stream_ = make_stream();
 }
 
 DeviceMemory CudaDevice::memory() const {
@@ -93,6 +121,34 @@ void CudaDevice::fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value
   select();
   check(cudaMemsetAsync(checked_range(buffer, offset, bytes), value, bytes, stream_.get()), "filling GPU memory");
   wait();
+}
+
+std::shared_ptr<std::byte[]> CudaDevice::allocate_host(size_t bytes) {
+  select();
+  return {allocate_pinned(bytes).release(), PinnedBytes::deleter_type{}};
+}
+
+std::unique_ptr<PendingCopy> CudaDevice::start_upload(Buffer& to, std::span<const HostRange> ranges) {
+  select();
+  for (const auto& [offset, host] : ranges) {
+    check(cudaMemcpyAsync(checked_range(to, offset, host.size()), host.data(), host.size(), cudaMemcpyHostToDevice,
+                          stream_.get()),
+          "copying to the GPU");
+  }
+  return std::make_unique<StreamCopy>(*this, stream_.get());
+}
+
+std::unique_ptr<PendingCopy> CudaDevice::start_download(const Buffer& from, std::span<const HostRange> ranges) {
+  select();
+  const Event enqueued = make_event();
+  check(cudaEventRecord(enqueued.get(), stream_.get()), "marking the end of a step");
+  check(cudaStreamWaitEvent(download_stream_.get(), enqueued.get()), "ordering a copy after a step");
+  for (const auto& [offset, host] : ranges) {
+    check(cudaMemcpyAsync(host.data(), checked_range(from, offset, host.size()), host.size(), cudaMemcpyDeviceToHost,
+                          download_stream_.get()),
+          "copying from the GPU");
+  }
+  return std::make_unique<StreamCopy>(*this, download_stream_.get());
 }
 
 void CudaDevice::select() const { check(cudaSetDevice(index_), "selecting the GPU"); }

@@ -31,6 +31,9 @@ class CudaDevice final : public Device {
   void upload(Buffer& to, size_t offset, std::span<const std::byte> from) override;
   void download(const Buffer& from, size_t offset, std::span<std::byte> to) override;
   void fill(Buffer& buffer, size_t offset, size_t bytes, uint8_t value) override;
+  std::shared_ptr<std::byte[]> allocate_host(size_t bytes) override;
+  std::unique_ptr<PendingCopy> start_upload(Buffer& to, std::span<const HostRange> ranges) override;
+  std::unique_ptr<PendingCopy> start_download(const Buffer& from, std::span<const HostRange> ranges) override;
 
   int index() const { return index_; }
   const Capabilities& capabilities() const { return capabilities_; }
@@ -45,6 +48,7 @@ class CudaDevice final : public Device {
   Capabilities capabilities_;
   DeviceInfo info_;
   Stream stream_;
+  Stream download_stream_;
 };
 
 }  // namespace quire::cuda
