@@ -36,7 +36,11 @@ Field::Field(std::shared_ptr<const Json> json, std::string path)
     : json_(json && !json->is_null() ? std::move(json) : nullptr), path_(std::move(path)) {}
 
 Field Field::parse(std::string_view text, std::string_view what, std::string path) {
-  return {std::make_shared<const Json>(parse_json(text, what)), std::move(path)};
+  const auto destroy = [](Json* json) {
+    dismantle(*json);
+    delete json;
+  };
+  return {std::shared_ptr<Json>(new Json(parse_json(text, what)), destroy), std::move(path)};
 }
 
 std::string Field::dump() const { return json_ ? dump_json(*json_) : "null"; }

@@ -35,6 +35,7 @@ struct ModelOptions {
   bool exclude_tools_when_tool_choice_none = false;
   bool disable_any_whitespace = false;
   bool disable_additional_properties = false;
+  std::optional<double> grammar_compile_timeout;  // In seconds of processor time.
 
   std::string generation_config = "auto";  // Or "vllm" for none, or a folder.
   std::string override_generation_config;  // A JSON object, or empty.
@@ -49,6 +50,9 @@ struct ModelOptions {
 
   std::optional<int> max_num_queued_reqs;
   std::optional<int> max_num_queued_tokens;
+
+  std::vector<std::string> lora_modules;  // Each is NAME=PATH, or a JSON object.
+  bool allow_runtime_lora_updating = false;
 };
 
 }  // namespace quire::api

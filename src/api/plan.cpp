@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/early_checks.h"
 #include "api/failure.h"
 #include "api/json_writer.h"
 
@@ -35,8 +36,14 @@ ChatFormat choose_chat_format(const ServedModel& model, const Conversation& conv
   return model.compile_chat_format({{"default", conversation.chat_template}});
 }
 
+// For a text that `request` will generate from.
+void check_text(const ServedModel& model, const GenerationRequest& request, std::string_view text) {
+  if (request.truncate_prompt_tokens) return;
+  check_text_size(*model.tokenizer(request.prompt_field), text, model.info().max_model_len, request.prompt_field);
+}
+
 EncodedPrompt encode_conversation(const ServedModel& model, const ChatFormat& format, const Conversation& conversation,
-                                  bool add_special_tokens) {
+                                  bool add_special_tokens, const GenerationRequest* request = nullptr) {
   const ModelOptions& options = model.options();
   const bool hide_tools = conversation.tool_use == ToolUse::none && options.exclude_tools_when_tool_choice_none;
   const Field kwargs = merge_template_kwargs(model.default_template_kwargs(), conversation);
@@ -48,6 +55,7 @@ EncodedPrompt encode_conversation(const ServedModel& model, const ChatFormat& fo
       .add_generation_prompt = conversation.add_generation_prompt,
       .continue_final_message = conversation.continue_final_message,
   });
+  if (request != nullptr) check_text(model, *request, rendered.text);
   if (options.allow_special_tokens_in_messages) rendered.input_ranges.clear();
   std::vector<TokenId> tokens =
       model.tokenizer("messages")->encode(rendered.text, add_special_tokens, rendered.input_ranges);
@@ -80,18 +88,20 @@ void plan_reply(const ServedModel& model, const ChatFormat& format, const Conver
     plan.reasoning = parsing.format.reasoning_rule(prompt, before_calls, conversation.continue_final_message);
     if (plan.reasoning) plan.reasoning->budget = request.thinking_token_budget;
   }
-  if (parsing.tools || parsing.format.reasoning() != nullptr) plan.parsing = std::move(parsing);
+  if (request.parse_reply && (parsing.tools || parsing.format.reasoning() != nullptr))
+    plan.parsing = std::move(parsing);
 }
 
 EncodedPrompt encode(const ServedModel& model, Prompt prompt, Plan& plan) {
   const bool add_special_tokens = plan.request.add_special_tokens;
   if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
     const ChatFormat format = choose_chat_format(model, *conversation);
-    EncodedPrompt encoded = encode_conversation(model, format, *conversation, add_special_tokens);
+    EncodedPrompt encoded = encode_conversation(model, format, *conversation, add_special_tokens, &plan.request);
     plan.continues_prompt = conversation->continue_final_message;
     plan_reply(model, format, *conversation, *encoded.text, plan);
     return encoded;
   }
+  if (const auto* text = std::get_if<std::string>(&prompt)) check_text(model, plan.request, *text);
   EncodedPrompt encoded{encode_prompt(model, prompt, add_special_tokens)};
   if (auto* text = std::get_if<std::string>(&prompt)) encoded.text = std::move(*text);
   return encoded;
@@ -187,7 +197,8 @@ Request Plan::engine_request(int choice) const {
   Request made{.prompt = prompt.tokens,
                .sampling = request.sampling,
                .priority = request.priority,
-               .cache_salt = request.cache_salt};
+               .cache_salt = request.cache_salt,
+               .adapter = request.adapter};
   made.sampling.choice = static_cast<uint32_t>(choice % request.n);
   made.sampling.max_tokens = prompt.max_tokens;
   made.sampling.min_tokens = std::min(request.sampling.min_tokens, prompt.max_tokens);
@@ -238,6 +249,10 @@ std::vector<TokenId> encode_prompt(const ServedModel& model, const Prompt& promp
         .tokens;
   }
   return std::get<std::vector<TokenId>>(prompt);
+}
+
+std::string conversation_text(const ServedModel& model, const Conversation& conversation) {
+  return *encode_conversation(model, choose_chat_format(model, conversation), conversation, false).text;
 }
 
 }  // namespace quire::api

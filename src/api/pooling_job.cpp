@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/adapter_registry.h"
+#include "api/early_checks.h"
 #include "text/tokenizer/steps.h"
 
 namespace quire::api {
@@ -15,6 +17,7 @@ class PoolingJob : public Producer {
              WriteRows write)
       : model_(model),
         received_(call.received),
+        adapter_(call.adapter),
         id_(std::move(id)),
         write_(std::move(write)),
         rows_(requests.size()),
@@ -51,8 +54,12 @@ class PoolingJob : public Producer {
     }
     if (open_ > 0) return false;
     JsonWriter json(body);
-    json.begin_object().member("id", id_).member("model", model_.name()).member("created", unix_time());
-    json.member("system_fingerprint", model_.engine(placement_.engine()).info().fingerprint);
+    json.begin_object()
+        .member("id", id_)
+        .member("model", name_with(model_.name(), adapter_.get()))
+        .member("created", unix_time());
+    json.member("system_fingerprint",
+                fingerprint_with(model_.engine(placement_.engine()).info().fingerprint, adapter_.get()));
     write_(rows_, json);
     json.begin_object("usage").member("prompt_tokens", tokens_).member("total_tokens", tokens_).end_object();
     json.end_object();
@@ -80,6 +87,7 @@ class PoolingJob : public Producer {
 
   ServedModel& model_;
   Clock::time_point received_;
+  std::shared_ptr<const Adapter> adapter_;
   std::string id_;
   WriteRows write_;
   PooledRows rows_;  // A row is empty until its result comes.
@@ -142,6 +150,9 @@ Request InputEncoder::encode_pair(const Field& first, const Field& second) const
 
 std::string InputEncoder::text_of(const Field& input) const {
   std::string text = input.required().text();
+  if (kept_tokens_ == SIZE_MAX) {
+    check_text_size(*model_.tokenizer(input.path()), text, model_.info().max_model_len, input.path());
+  }
   if (model_.pooling().lower_case) steps::lowercase()(text, true);
   return text;
 }
@@ -176,8 +187,16 @@ RowActivation read_activation(const ServedModel& model, Body& body) {
   return wanted ? model.pooling().activation : RowActivation::none;
 }
 
-Reply pool(ServedModel& model, std::vector<Request> requests, const Call& call, std::string_view id_prefix,
+Reply pool(ServedModel& model, Body& body, std::vector<Request> requests, const Call& call, std::string_view id_prefix,
            WriteRows write) {
+  if (body.take("return_token_ids").flag()) {
+    std::string ids = "[";
+    for (const Request& request : requests) JsonWriter(ids).value(request.prompt);
+    write = [ids = ids + "]", results = std::move(write)](PooledRows& rows, JsonWriter& json) {
+      results(rows, json.key("prompt_token_ids").raw(ids));
+    };
+  }
+  for (Request& request : requests) request.adapter = call.adapter;
   size_t numbers = 0;
   for (const Request& request : requests) {
     numbers += (request.pooling == Pooling::each ? request.prompt.size() : 1) * model.info().output_width;

@@ -4,8 +4,10 @@
 
 namespace quire::api {
 
-// What one request may hold. docs/serving.md states each.
+// What one request may hold. docs/limits.md states each.
 inline constexpr size_t kMaxBodyBytes = size_t{32} << 20;
+inline constexpr size_t kMaxBodyValues = size_t{1} << 22;  // List items and object members, at any depth.
+inline constexpr size_t kMaxBodyMembers = size_t{1} << 19;
 inline constexpr int kMaxChoices = 4096;  // Prompts times `n`.
 // The prompt's tokens and those of the lists that steer sampling, counted once for each choice.
 inline constexpr size_t kMaxRequestTokens = size_t{1} << 24;

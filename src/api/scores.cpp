@@ -49,16 +49,18 @@ Reply start_scoring(ServedModel& model, Body& body, const Call& call, const std:
     for (const Field& query : queries) requests.push_back(encoder.encode(query));
     for (const Field& document : documents) requests.push_back(encoder.encode(document));
     return pool(
-        model, std::move(requests), call, id_prefix,
+        model, body, std::move(requests), call, id_prefix,
         [count = queries.size(), write](PooledRows& rows, JsonWriter& json) { write(cosines(rows, count), json); });
   }
   if (const int labels = model.info().output_width; labels != 1) {
     fail("a score needs a model with one label, and {} has {}; use /classify", model.name(), labels);
   }
+  // One query is encoded again for each document.
+  if (queries.size() == 1 && !documents.empty()) queries.front().text(kMaxBodyBytes / documents.size());
   for (size_t i = 0; i < documents.size(); ++i) {
     requests.push_back(encoder.encode_pair(queries[i % queries.size()], documents[i]));
   }
-  return pool(model, std::move(requests), call, id_prefix,
+  return pool(model, body, std::move(requests), call, id_prefix,
               [activation = read_activation(model, body), write](PooledRows& rows, JsonWriter& json) {
                 std::vector<float> scores;
                 for (std::vector<float>& row : rows) {

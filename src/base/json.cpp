@@ -17,6 +17,16 @@ constexpr std::string_view kNonFinite{"\0non-finite:", 12};
 class TreeBuilder {
  public:
   TreeBuilder(std::string_view what, bool non_finite) : what_(what), non_finite_(non_finite) {}
+  ~TreeBuilder() {
+    dismantle(root_);
+    for (Open& open : open_) {
+      dismantle(open.value);
+      for (auto& member : open.members) dismantle(member.second);
+    }
+  }
+  TreeBuilder(const TreeBuilder&) = delete;
+  TreeBuilder& operator=(const TreeBuilder&) = delete;
+
   Json take() { return std::move(root_); }
 
   bool null() { return add(nullptr); }
@@ -26,7 +36,7 @@ class TreeBuilder {
   bool number_float(double value, const std::string& /*text*/) { return add(value); }
   static bool binary(Json::binary_t& /*value*/) { return false; }
   bool string(std::string& value) {
-    if (non_finite_ && value.starts_with(kNonFinite)) return add(std::stod(value.substr(kNonFinite.size())));
+    if (non_finite_ && value.starts_with(kNonFinite)) return add(std::strtod(&value[kNonFinite.size()], nullptr));
     return add(std::move(value));
   }
   bool start_object(size_t /*size*/) { return open(Json::object()); }
@@ -60,14 +70,17 @@ class TreeBuilder {
     size_t current = 0;
   };
 
+  // The place of the next value among the first `depth` open containers.
+  Json& place(size_t depth) {
+    if (depth == 0) return root_;
+    Open& top = open_[depth - 1];
+    if (top.value.is_array()) return top.value.get_ref<Json::array_t&>().emplace_back();
+    Json& member = top.members[top.current].second;
+    dismantle(member);  // A key may come twice.
+    return member;
+  }
   bool add(Json value) {
-    if (open_.empty()) {
-      root_ = std::move(value);
-    } else if (Open& top = open_.back(); top.value.is_array()) {
-      top.value.push_back(std::move(value));
-    } else {
-      top.members[top.current].second = std::move(value);
-    }
+    place(open_.size()) = std::move(value);
     return true;
   }
   bool open(Json container) {
@@ -76,9 +89,9 @@ class TreeBuilder {
     return true;
   }
   bool close() {
-    Json value = std::move(open_.back().value);
+    place(open_.size() - 1).swap(open_.back().value);
     open_.pop_back();
-    return add(std::move(value));
+    return true;
   }
 
   std::string_view what_;
@@ -123,6 +136,16 @@ Json parse_json(std::string_view text, std::string_view what) { return parse(tex
 
 Json read_json_file(const std::filesystem::path& path) {
   return parse(quote_non_finite(read_file(path)), path.string(), true);
+}
+
+void dismantle(Json& value) noexcept {
+  if (auto* list = value.get_ptr<Json::array_t*>()) {
+    for (Json& item : *list) dismantle(item);
+    list->clear();
+  } else if (auto* object = value.get_ptr<Json::object_t*>()) {
+    for (auto& member : *object) dismantle(member.second);
+    object->clear();
+  }
 }
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

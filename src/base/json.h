@@ -19,6 +19,10 @@ Json parse_json(std::string_view text, std::string_view what);
 // Also accepts the bare NaN and Infinity that Python writes into configs.
 Json read_json_file(const std::filesystem::path& path);
 
+// Empties a tree. The library's destructor allocates as much as the widest list takes, and ends the process if it
+// cannot; after this it needs nothing.
+void dismantle(Json& value) noexcept;
+
 // Compact text. Invalid UTF-8 becomes U+FFFD.
 std::string dump_json(const Json& value);
 

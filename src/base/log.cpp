@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/log_sink.h"
+#include "base/printable.h"
 
 namespace quire {
 namespace {
@@ -38,11 +39,7 @@ void set_log_sink(std::function<void(LogLevel, const std::string&)> sink) {
 }
 
 void log_line(LogLevel level, std::string_view message) {
-  std::string line;
-  for (const char c : message) {
-    const auto byte = static_cast<unsigned char>(c);
-    line += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
-  }
+  const std::string line = printable(message);
   const std::lock_guard lock(sink_mutex);
   if (own_sink) {
     own_sink(level, line);

@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "base/log.h"
+#include "base/printable.h"
 
 namespace quire {
 
@@ -30,7 +31,7 @@ void ProgressBar::update(uint64_t done) {
   const std::string amounts = fmt::format("{}% ({} of {})", percent, format_(done), format_(total_));
   if (on_terminal_) {
     // The cursor goes back to the margin, so that a log line replaces the bar.
-    fmt::print(stderr, "[{:<20}] {} {:.24}\x1b[K\r", std::string(percent / 5, '#'), amounts, label_);
+    fmt::print(stderr, "[{:<20}] {} {:.24}\x1b[K\r", std::string(percent / 5, '#'), amounts, printable(label_));
   } else {
     log_info("{}: {}", label_, amounts);
   }

@@ -9,11 +9,12 @@
 #include "api/conversation_fields.h"
 #include "api/generation.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/model_flags.h"
+#include "cli/rank_flags.h"
 #include "cli/text_lines.h"
-#include "text/tokenizer/utf8.h"
 
 namespace quire {
 namespace {
@@ -38,24 +39,11 @@ class InterruptTrap {
   void (*before_)(int);
 };
 
-// Spells out the control characters with which text could command a terminal.
-std::string printable(std::string_view text) {
-  std::string shown;
-  while (!text.empty()) {
-    const Utf8Character character = first_character(text);
-    const auto code = static_cast<uint32_t>(character.code);
-    const bool is_control = (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0);
-    shown += is_control ? fmt::format("\\x{:02x}", code) : std::string(text.substr(0, character.size));
-    text.remove_prefix(character.size);
-  }
-  return shown;
-}
-
 // The answer goes to standard output and the reasoning, dimmed, to standard error.
 void show(const api::Block& block) {
   std::FILE* stream = block.kind == api::Block::Kind::reasoning ? stderr : stdout;
   const bool dim = stream == stderr && isatty(STDERR_FILENO) != 0;
-  fmt::print(stream, "{}{}{}", dim ? "\x1b[2m" : "", printable(block.text), dim ? "\x1b[0m" : "");
+  fmt::print(stream, "{}{}{}", dim ? "\x1b[2m" : "", printable(block.text, "\n\t"), dim ? "\x1b[0m" : "");
   std::fflush(stream);
 }
 
@@ -90,6 +78,7 @@ class ChatCommand : public Command {
 
   int run() override {
     require_model(options_.checkpoint);
+    if (!lead_ranks(options_.checkpoint, options_.engine)) return 0;
     api::ServedModel model(options_);
     if (model.chat_format({}).chat_template.empty())
       fail("{} has no chat template; give it one with --chat-template", model.name());

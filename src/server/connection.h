@@ -57,20 +57,36 @@ struct Site {
   Router& router;
   asio::ssl::context* tls;
   Workers& workers;
-  std::atomic<int> connections = 0;
-  std::atomic<int> open_requests = 0;
+  int max_connections;
+  std::atomic<int64_t> connections = 0;
+  std::atomic<int64_t> open_requests = 0;
+  std::atomic<int64_t> body_bytes = 0;  // Received, and not yet made into the engine's requests.
+};
+
+// A part of a total, for as long as it lives.
+class Share {
+ public:
+  Share(std::atomic<int64_t>& total, int64_t amount) : total_(total) { set(amount); }
+  ~Share() { set(0); }
+  Share(const Share&) = delete;
+  Share& operator=(const Share&) = delete;
+
+  // Returns the new total.
+  int64_t set(int64_t amount) { return total_ += amount - std::exchange(amount_, amount); }
+
+ private:
+  std::atomic<int64_t>& total_;
+  int64_t amount_ = 0;
 };
 
 // One client, on one thread. A read is always pending beside the coroutine that answers, so that a client who leaves is
 // noticed at once, whether or not anything is being written to it.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  static constexpr int kMaxConnections = 16384;
-
   Connection(Site& site, Socket socket)
       : site_(site), socket_(std::move(socket)), news_(socket_.get_executor()), room_(socket_.get_executor()) {
     if (site_.tls != nullptr) tls_.emplace(socket_, *site_.tls);
-    is_one_too_many_ = ++site_.connections > kMaxConnections;
+    is_one_too_many_ = ++site_.connections > site_.max_connections;
   }
   ~Connection() { --site_.connections; }
   Connection(const Connection&) = delete;
@@ -80,7 +96,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Called a few times a second, in place of a timer for each read and write.
   void tick(Clock::time_point now) {
-    if (now > deadline_) close();
+    if (now > deadline_ && !is_reading_) close();
+    if (now > deadline_) news_.notify();
     if (now > next_keep_alive_) news_.notify();
   }
 
@@ -100,6 +117,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   static constexpr size_t kMaxInboxBytes = size_t{256} << 10;
+  static constexpr int64_t kMaxHeldBodyBytes = int64_t{1} << 30;  // By all connections together.
+  static constexpr int64_t kSmallBodyBytes = int64_t{64} << 10;   // One so small is taken whatever the others hold.
+  static constexpr double kLeastBytesPerSecond = 4096;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
   static constexpr std::chrono::seconds kLingerTime{2};
 
@@ -174,21 +194,42 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Reads the head, or where that is there already, the body. False where the request will never come.
-  Task<bool> read_part(RequestParser& parser) {
+  Task<bool> read_part(RequestParser& parser, Share& held) {
     const bool is_body = parser.has_head();
+    const Clock::time_point start = Clock::now();
+    const double timeout = site_.options.client_timeout;
     await_client();
-    for (;;) {
+    bool arrived = false;
+    bool begun = is_body;
+    for (is_reading_ = true;;) {
+      const bool has_news = !inbox_.empty();
+      begun |= has_news;
       if (!parser.done()) parser.feed(inbox_);
       room_.notify();
-      if (parser.failure() || (is_body ? parser.done() : parser.has_head())) break;
-      if (client_left_ || closed_ || stopping_) co_return false;
-      const size_t size = inbox_.size();
+      const auto bytes = static_cast<int64_t>(parser.body_bytes());
+      if (held.set(bytes) > kMaxHeldBodyBytes && bytes > kSmallBodyBytes) {
+        parser.refuse({503, fmt::format("the server holds its limit of {} of requests' bodies; try again later",
+                                        format_bytes(kMaxHeldBodyBytes))});
+      }
+      arrived = parser.failure() || (is_body ? parser.done() : parser.has_head());
+      if (arrived || client_left_ || closed_ || stopping_) break;
+
+      // A head has one deadline in all. A body earns more time by coming.
+      if (is_body && has_news) {
+        const double earned = static_cast<double>(bytes) / kLeastBytesPerSecond;
+        deadline_ = std::min(start + from_seconds(earned), Clock::now()) + from_seconds(timeout);
+      }
+      if (Clock::now() > deadline_) {
+        // An idle connection gets no answer, which its client might take for that of its next request.
+        arrived = begun;
+        parser.refuse({408, fmt::format("the request came too slowly; --client-timeout is {} s", timeout)});
+        break;
+      }
       co_await news_.wait();
-      // A head has one deadline in all; a body may take as long as it keeps coming.
-      if (is_body && inbox_.size() > size) await_client();
     }
+    is_reading_ = false;
     deadline_ = kNever;
-    co_return true;
+    co_return arrived;
   }
 
   // Runs `job` on a worker, and lets this thread serve others meanwhile.
@@ -226,28 +267,30 @@ class Connection : public std::enable_shared_from_this<Connection> {
     RequestParser parser;
     HttpRequest& request = parser.request();
     Router& router = site_.router;
-    bool arrived = co_await read_part(parser);
+    Share held(site_.body_bytes, 0);
+    bool arrived = co_await read_part(parser, held);
     if (!arrived) co_return false;
-    const Count open(site_.open_requests);
+    const Share open(site_.open_requests, 1);
 
     std::optional<HttpResponse> response;
     if (is_one_too_many_) {
-      response =
-          router.refuse(request, {503, fmt::format("the server has its limit of {} connections", kMaxConnections)});
+      response = router.refuse(request,
+                               {503, fmt::format("the server has its limit of {} connections", site_.max_connections)});
     } else if (!parser.failure()) {
       response = router.screen(request);
     }
     if (!response && !parser.failure()) {
       if (lower_case(request.header("expect")) == "100-continue") co_await send("HTTP/1.1 100 Continue\r\n\r\n");
-      arrived = co_await read_part(parser);
+      arrived = co_await read_part(parser, held);
       if (!arrived) co_return false;
     }
     if (!response && parser.failure()) response = router.refuse(request, *parser.failure());
     if (!response) {
       const std::function<void()> job = [&, wake = make_wake()] { response = router.handle(request, wake); };
       co_await offload(job);
-      request.body = std::string();
+      std::string().swap(request.body);
     }
+    held.set(0);
 
     request.keep_alive &= parser.done() && !parser.failure() && !is_one_too_many_ && !router.draining() &&
                           !(request.is_http_1_0 && response->reply.streamed());
@@ -271,7 +314,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (reply.streamed()) wire = format_head(response, chunked ? "Transfer-Encoding: chunked" : "", request.keep_alive);
 
     for (has_output_ = true; !finished && !closed_; wire.clear(), piece.clear()) {
-      if (stopping_) reply.abort({503, "the server shut down before the reply was finished"});
+      if (stopping_) {
+        const std::optional<Error> failure = site_.router.engine_failure();
+        reply.abort({503, failure ? failure->what() : "the server shut down before the reply was finished"});
+      }
       if (!std::exchange(has_output_, false) && !stopping_) {
         if (client_left_) break;
         if (Clock::now() <= next_keep_alive_) {
@@ -309,17 +355,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (interval > 0 && !wire.empty()) next_keep_alive_ = Clock::now() + from_seconds(interval);
   }
 
-  class Count {
-   public:
-    explicit Count(std::atomic<int>& count) : count_(count) { ++count_; }
-    ~Count() { --count_; }
-    Count(const Count&) = delete;
-    Count& operator=(const Count&) = delete;
-
-   private:
-    std::atomic<int>& count_;
-  };
-
   Site& site_;
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
@@ -329,6 +364,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Clock::time_point deadline_ = kNever;
   Clock::time_point next_keep_alive_ = kNever;
   bool is_one_too_many_ = false;
+  bool is_reading_ = false;  // The reader then looks after the deadline.
   bool has_output_ = false;
   bool client_left_ = false;
   bool stopping_ = false;

@@ -6,15 +6,16 @@ namespace quire::server {
 namespace {
 
 std::string_view reason_phrase(int status) {
-  constexpr std::array<std::pair<int, std::string_view>, 9> kPhrases = {{{200, "OK"},
-                                                                         {400, "Bad Request"},
-                                                                         {401, "Unauthorized"},
-                                                                         {404, "Not Found"},
-                                                                         {405, "Method Not Allowed"},
-                                                                         {413, "Content Too Large"},
-                                                                         {431, "Request Header Fields Too Large"},
-                                                                         {500, "Internal Server Error"},
-                                                                         {503, "Service Unavailable"}}};
+  constexpr std::array<std::pair<int, std::string_view>, 10> kPhrases = {{{200, "OK"},
+                                                                          {400, "Bad Request"},
+                                                                          {401, "Unauthorized"},
+                                                                          {404, "Not Found"},
+                                                                          {405, "Method Not Allowed"},
+                                                                          {408, "Request Timeout"},
+                                                                          {413, "Content Too Large"},
+                                                                          {431, "Request Header Fields Too Large"},
+                                                                          {500, "Internal Server Error"},
+                                                                          {503, "Service Unavailable"}}};
   for (const auto& [code, phrase] : kPhrases) {
     if (code == status) return phrase;
   }

@@ -208,7 +208,7 @@ bool HttpServer::is_loopback() const { return state_->listener.is_loopback(); }
 void HttpServer::run(api::ServedModel& model, const std::function<void()>& ready) {
   Router router(model, state_->options);
   Workers workers;
-  Site site{state_->options, router, state_->tls ? &*state_->tls : nullptr, workers};
+  Site site{state_->options, router, state_->tls ? &*state_->tls : nullptr, workers, connection_limit()};
   Supervisor supervisor(site, state_->listener);
   ready();
   supervisor.run();

@@ -113,4 +113,12 @@ void Listener::bind_unix(const std::string& path) {
   socket_file_ = path;
 }
 
+int connection_limit() {
+  constexpr rlim_t kMaxConnections = 16384;
+  rlimit limit{.rlim_cur = RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  // The rest are for the server's own files, and for telling further clients that it is full.
+  return static_cast<int>(std::min(kMaxConnections, limit.rlim_cur / 8 * 7));
+}
+
 }  // namespace quire::server

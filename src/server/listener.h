@@ -33,4 +33,7 @@ class Listener {
   std::string socket_file_;
 };
 
+// How many clients are served at once: 16,384, or fewer where the process may not open so many files.
+int connection_limit();
+
 }  // namespace quire::server

@@ -1,5 +1,8 @@
 #include "server/request_parser.h"
 
+// Beast 1.81 asserts that five bytes of a last chunk have come, but handles fewer, and a client may send "0\r\n" alone.
+#define BOOST_DISABLE_ASSERTS
+
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
@@ -35,12 +38,24 @@ bool RequestParser::has_head() const { return beast_->is_header_done(); }
 
 bool RequestParser::done() const { return beast_->is_done(); }
 
+size_t RequestParser::body_bytes() const { return beast_->get().body().size() + request_.body.size(); }
+
+void RequestParser::refuse(api::Failure failure) {
+  std::string().swap(beast_->get().body());
+  std::string().swap(request_.body);
+  failure_ = std::move(failure);
+}
+
 void RequestParser::feed(std::string& bytes) {
   const bool had_head = has_head();
   boost::system::error_code error;
   size_t used = 0;
-  while (!error && used < bytes.size() && !done() && has_head() == had_head) {
-    used += beast_->put(boost::asio::buffer(bytes) + used, error);
+  try {
+    while (!error && used < bytes.size() && !done() && has_head() == had_head) {
+      used += beast_->put(boost::asio::buffer(bytes) + used, error);
+    }
+  } catch (const std::bad_alloc& cause) {
+    return refuse(api::to_failure(cause));
   }
   bytes.erase(0, used);
   if (error == http::error::need_more) {
@@ -59,7 +74,7 @@ void RequestParser::feed(std::string& bytes) {
     request_.keep_alive = beast_->keep_alive();
     request_.received = Clock::now();
   }
-  if (done()) request_.body = std::move(message.body());
+  if (done()) request_.body = std::exchange(message.body(), {});
 }
 
 }  // namespace quire::server

@@ -21,6 +21,10 @@ class RequestParser {
 
   bool has_head() const;
   bool done() const;
+  // Of the body, so far.
+  size_t body_bytes() const;
+  // Gives up on the request, and frees what has come of its body.
+  void refuse(api::Failure failure);
   // Why the bytes are not a request that can be taken.
   const std::optional<api::Failure>& failure() const { return failure_; }
   // Complete but for its body once there is a head, and wholly once done.

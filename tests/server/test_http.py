@@ -91,7 +91,7 @@ def test_broken_or_oversized_http_gets_a_4xx(scripted_server, data, status):
 def test_a_silent_client_is_dropped_and_a_root_path_is_optional(scripted_model):
     with Server(scripted_model, "--client-timeout", 1, "--root-path", "/llm/") as server:
         with connect(server, b"POST /tokenize HTTP/1.1\r\n") as client:
-            assert read_until(client) == b""
+            assert read_until(client).startswith(b"HTTP/1.1 408 ")
         assert server.get("/llm/version") == server.get("/version")
 
 

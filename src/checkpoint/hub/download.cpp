@@ -54,6 +54,11 @@ class OpenFile {
     }
   }
 
+  // Some file systems tell of a full disk only now. Without it, a power cut could leave a blob that has holes.
+  void sync() const {
+    if (fdatasync(descriptor_) != 0 && errno != EINVAL) fail_with_errno("write", path_);
+  }
+
  private:
   fs::path path_;
   int descriptor_;
@@ -135,6 +140,7 @@ void download(HttpClient& client, const std::string& url_path, const RemoteFile&
     fail("the download of {} has the hash {}, but the hub lists {}; it was discarded, so try again", file.name, found,
          file.hash);
   }
+  OpenFile(partial).sync();
   fs::rename(partial, blob);
 }
 

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "checkpoint/checkpoint.h"
 #include "text/chat/chat_template.h"
 
@@ -37,6 +40,12 @@ TemplateSources read_json_templates(const fs::path& path) {
 std::string read_template(const fs::path& path) {
   std::string source = read_file(path);
   if (source.find('{') == std::string::npos) fail("{} is not a chat template: it has no Jinja tag", path.string());
+  // Blank lines after the last statement are an editor's. After text, they may be meant.
+  const std::string_view body(source.data(), source.find_last_not_of(" \t\r\n") + 1);
+  const std::string_view rest = std::string_view(source).substr(body.size());
+  if (std::ranges::count(rest, '\n') < 2 || body.ends_with("-}}")) return source;
+  if (body.ends_with("%}") || body.ends_with("#}")) return std::string(body);
+  log_warning("{} ends with blank lines, which go into every prompt", path.string());
   return source;
 }
 

@@ -45,3 +45,8 @@ set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_OPTIONS -w EXP
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
 target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_root}/include ${xgrammar_root}/3rdparty/dlpack/include
                            PRIVATE ${xgrammar_root}/3rdparty/picojson)
+
+# Its operator new and sized operator delete become those of work_budget.cpp, which can interrupt it.
+add_custom_command(TARGET xgrammar POST_BUILD
+                   COMMAND ${CMAKE_OBJCOPY} --redefine-sym _Znwm=quire_xgrammar_new
+                           --redefine-sym _ZdlPvm=quire_xgrammar_delete $<TARGET_FILE:xgrammar>)

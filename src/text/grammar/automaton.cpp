@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "text/grammar/work_budget.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quire::grammar {
@@ -171,6 +172,7 @@ Automaton Automaton::explore(const Key& start, const Expand& expand) {
   std::vector<State> states;
   size_t work = 0;
   while (states.size() < keys.size()) {
+    if (states.size() % 256 == 0) WorkBudget::check();
     State state;
     state.accepts = expand(*keys[states.size()], [&](CharSet::Range chars, const Key& target) {
       if (keys.size() > kMaxStates || (work += target.size()) > kMaxWork) fail("it is too complex");

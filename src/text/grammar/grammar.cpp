@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/translate.h"
+#include "text/grammar/work_budget.h"
 
 namespace quire {
 namespace {
@@ -66,6 +67,7 @@ struct GrammarCompiler::State {
   };
 
   std::shared_ptr<const Tokenizer> tokenizer;
+  double max_seconds = 0;
   std::once_flag indexed;
   std::unique_ptr<grammar::MatcherCompiler> matchers;
 
@@ -79,8 +81,11 @@ struct GrammarCompiler::State {
       size_t size = spec.text.size() + spec.whitespace_pattern.size();
       for (const std::string& choice : spec.choices) size += choice.size() + 1;
       if (size > kMaxSpecBytes) fail("it has {} bytes; the limit is {}", size, kMaxSpecBytes);
-      const grammar::Translation translation = grammar::translate(spec);
       std::call_once(indexed, [&] { matchers = std::make_unique<grammar::MatcherCompiler>(*tokenizer); });
+      const std::string too_slow =
+          fmt::format("compiling takes more than {} s, which is --grammar-compile-timeout", max_seconds);
+      const grammar::WorkBudget budget(grammar::WorkBudget::Seconds(max_seconds), too_slow);
+      const grammar::Translation translation = grammar::translate(spec);
       grammar::MatcherCompiler::Compiled compiled = matchers->compile(translation);
       compiled.bytes += size + sizeof(Entry);
       return compiled;
@@ -102,7 +107,9 @@ struct GrammarCompiler::State {
   }
 };
 
-GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer) : state_(std::make_unique<State>()) {
+GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, double max_seconds)
+    : state_(std::make_unique<State>()) {
+  state_->max_seconds = max_seconds;
   state_->tokenizer = std::move(tokenizer);
 }
 

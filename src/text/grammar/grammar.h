@@ -40,8 +40,11 @@ class Grammar {
 // lock meanwhile, and only callers with the same spec wait for it.
 class GrammarCompiler {
  public:
-  // Cheap: the vocabulary is indexed when the first grammar needs it.
-  explicit GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer);
+  static constexpr double kDefaultSeconds = 20;
+
+  // Cheap: the vocabulary is indexed when the first grammar needs it. A grammar that takes more than `max_seconds` of
+  // processor time to compile is refused.
+  explicit GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, double max_seconds = kDefaultSeconds);
   ~GrammarCompiler();
 
   // Recent results are cached. A spec that is malformed, too large, or has a keyword that would not be enforced fails

@@ -6,9 +6,9 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "text/grammar/compile_budget.h"
 #include "text/grammar/forced_token.h"
 #include "text/grammar/token_mask.h"
+#include "text/grammar/work_budget.h"
 
 namespace quire::grammar {
 namespace {
@@ -149,14 +149,15 @@ class Matcher final : public TokenConstraint {
 
   template <typename Work>
   void timed(const Work& work) {
-    const std::chrono::nanoseconds start = thread_time();
+    static const std::string too_slow =
+        fmt::format("the grammar takes more than {} ms a token to match; make it less ambiguous", kTimePerToken / 1ms);
     try {
+      const WorkBudget budget(saved_time_, too_slow);
       work();
+      saved_time_ = std::chrono::duration_cast<std::chrono::nanoseconds>(budget.time_left());
+      if (saved_time_ < 0ms) WorkBudget::check();
     } catch (const std::exception& error) {
       rethrow(error);
-    }
-    if ((saved_time_ -= thread_time() - start) < 0ms) {
-      fail("the grammar takes more than {} ms a token to match; make it less ambiguous", kTimePerToken / 1ms);
     }
   }
 

@@ -221,7 +221,8 @@ class Lexer {
   }
 
   void append_code(std::string& text, std::optional<Int> code) {
-    if (!code || *code > 0x10FFFF) fail("line {}: a string has a malformed escape", line());
+    const bool is_surrogate = code && *code >= 0xD800 && *code < 0xE000;
+    if (!code || *code > 0x10FFFF || is_surrogate) fail("line {}: a string has a malformed escape", line());
     append_character(text, static_cast<char32_t>(*code));
   }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "text/jinja/budget.h"
 
 namespace quire::jinja {
@@ -57,6 +58,7 @@ size_t offset_of_character(std::string_view text, size_t index) {
 }
 
 void append_character(std::string& text, char32_t code) {
+  if (!utf8proc_codepoint_valid(point(code))) fail("U+{:04X} is not a character", static_cast<uint32_t>(code));
   std::array<utf8proc_uint8_t, 4> bytes{};
   const auto size = utf8proc_encode_char(point(code), bytes.data());
   text.append(bytes.begin(), bytes.begin() + size);
