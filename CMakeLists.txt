@@ -3,6 +3,7 @@ project(quire VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUIRE_TESTS "Build the tests" ON)
 option(QUIRE_CUDA "Build the CUDA module where nvcc is found" ON)
+option(QUIRE_FUZZ "Link the targets of tests/fuzz with libFuzzer" OFF)
 option(QUIRE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -25,10 +26,13 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Layers.cmake)
+include(cmake/Sanitizers.cmake)
 
 foreach(layer IN LISTS QUIRE_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
+
+include(cmake/Install.cmake)
 
 if(QUIRE_TESTS)
   enable_testing()
@@ -36,4 +40,5 @@ if(QUIRE_TESTS)
 endif()
 
 # What users run, without the tests.
-add_custom_target(product DEPENDS quire $<TARGET_NAME_IF_EXISTS:quire_cuda>)
+add_custom_target(product DEPENDS quire quire_shared quire_static $<TARGET_NAME_IF_EXISTS:quire_cuda>
+                                  $<TARGET_NAME_IF_EXISTS:quire_mpi>)

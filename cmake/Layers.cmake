@@ -1,5 +1,5 @@
 # The folders of src/, lowest first. A folder includes only those before it.
-set(QUIRE_LAYERS base checkpoint text program backend models engine verify api server cli)
+set(QUIRE_LAYERS base checkpoint text program backend models engine verify api server cli capi)
 
 # quire_library(NAME [RECURSE] [PUBLIC libraries...] [PRIVATE libraries...])
 #
@@ -33,7 +33,10 @@ endfunction()
 # quire_import_archives(NAME libraries...) makes archives::NAME from the system's static libraries. It is for those that
 # another distribution may lack, or have under another soname, so that the binary runs there too.
 function(quire_import_archives name)
-  add_library(archives::${name} INTERFACE IMPORTED)
+  if(TARGET archives::${name})
+    return()
+  endif()
+  add_library(archives::${name} INTERFACE IMPORTED GLOBAL)
   foreach(library IN LISTS ARGN)
     find_library(${library}_archive lib${library}.a REQUIRED)
     target_link_libraries(archives::${name} INTERFACE ${${library}_archive})

@@ -83,7 +83,7 @@ Reply create_embeddings(ServedModel& model, Body& body, const Call& call) {
   if (model.info().task == Task::classify) fail("{} is a classifier; use /classify, /score or /rerank", model.name());
   std::vector<Request> requests = read_inputs(model, body);
   const VectorFormat format = read_vector_format(model, body);
-  return pool(model, std::move(requests), call, "embd-", list_of_vectors(format, "embedding", "embedding"));
+  return pool(model, body, std::move(requests), call, "embd-", list_of_vectors(format, "embedding", "embedding"));
 }
 
 Reply create_pooling(ServedModel& model, Body& body, const Call& call) {
@@ -96,7 +96,7 @@ Reply create_pooling(ServedModel& model, Body& body, const Call& call) {
   for (Request& request : requests) {
     if (format.per_token) request.pooling = Pooling::each;
   }
-  return pool(model, std::move(requests), call, "pool-", list_of_vectors(format, "pooling", "data"));
+  return pool(model, body, std::move(requests), call, "pool-", list_of_vectors(format, "pooling", "data"));
 }
 
 Reply classify(ServedModel& model, Body& body, const Call& call) {
@@ -112,7 +112,7 @@ Reply classify(ServedModel& model, Body& body, const Call& call) {
     }
     json.end_array();
   };
-  return pool(model, read_inputs(model, body), call, "classify-", write);
+  return pool(model, body, read_inputs(model, body), call, "classify-", write);
 }
 
 }  // namespace quire::api

@@ -62,12 +62,14 @@ struct GenerationRequest {
   std::optional<int> engine;  // Unset: the dispatcher's choice.
   int64_t priority = 0;
   std::string cache_salt;
+  std::shared_ptr<const Adapter> adapter;
 
   bool stream = false;
   int stream_interval = 1;
   bool skip_special_tokens = true;
   bool include_stop_in_output = false;
   bool include_reasoning = true;
+  bool parse_reply = true;  // False leaves a conversation's reasoning and calls in its text.
 };
 
 }  // namespace quire::api

@@ -53,4 +53,7 @@ Plan make_plan(ServedModel& model, GenerationRequest request);
 // The tokens that generating from `prompt` would read, whatever their number.
 std::vector<TokenId> encode_prompt(const ServedModel& model, const Prompt& prompt, bool add_special_tokens);
 
+// The text that the model's template makes of it.
+std::string conversation_text(const ServedModel& model, const Conversation& conversation);
+
 }  // namespace quire::api

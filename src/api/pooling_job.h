@@ -40,7 +40,7 @@ using PooledRows = std::vector<std::vector<float>>;
 using WriteRows = std::function<void(PooledRows& rows, JsonWriter& json)>;
 
 // Starts the requests. The reply's id begins with `id_prefix`.
-Reply pool(ServedModel& model, std::vector<Request> requests, const Call& call, std::string_view id_prefix,
+Reply pool(ServedModel& model, Body& body, std::vector<Request> requests, const Call& call, std::string_view id_prefix,
            WriteRows write);
 
 }  // namespace quire::api

@@ -50,8 +50,8 @@ void declare(CLI::App& app, const Flag& flag) {
 }
 
 // What the command line gave wins, a model named without --model included.
-void apply_config_file(const CLI::App& app, const Flags& flags, const std::string& path) {
-  for (const auto& [flag, values] : read_config_file(flags, path)) {
+void apply_settings(const CLI::App& app, const std::vector<Setting>& settings) {
+  for (const auto& [flag, values] : settings) {
     const std::string name = names_of(*flag).front();
     if (app.count(name) > 0 || (name == "--model" && app.count("MODEL") > 0)) continue;
     for (const std::string& value : values) set(*flag, value);
@@ -61,7 +61,7 @@ void apply_config_file(const CLI::App& app, const Flags& flags, const std::strin
 }  // namespace
 
 bool parse_flags(const std::string& command, const std::string& heading, const std::string& example, const Flags& flags,
-                 std::vector<std::string> arguments) {
+                 std::vector<std::string> arguments, decltype(&read_config_file) read_config) {
   CLI::App app(heading, command);
   app.footer("Example:\n  " + example);
   app.get_formatter()->column_width(40);
@@ -69,7 +69,7 @@ bool parse_flags(const std::string& command, const std::string& heading, const s
   const Flag config{"--config", "PATH", "A YAML file of flags; the command line wins", Flag::Kind::value,
                     into(config_file)};
   for (const Flag& flag : flags) declare(app, flag);
-  declare(app, config);
+  if (read_config != nullptr) declare(app, config);
 
   arguments = normalize_arguments(flags, arguments);
   std::ranges::reverse(arguments);
@@ -81,7 +81,7 @@ bool parse_flags(const std::string& command, const std::string& heading, const s
   } catch (const CLI::ParseError& error) {
     fail("{}; see `{} --help`", error.what(), command);
   }
-  if (!config_file.empty()) apply_config_file(app, flags, config_file);
+  if (!config_file.empty()) apply_settings(app, read_config(flags, config_file));
   return true;
 }
 

@@ -4,11 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "base/json_fwd.h"
 #include "cli/flags.h"
 
 namespace quire {
 
 // The parts of vLLM's command-line syntax that CLI11 lacks.
+
+std::string with_dashes(std::string name);
+
+// 3 and true are what they look like; anything that is not JSON is a string.
+Json json_or_text(const std::string& text);
 
 // "--quantization" and "-q" from "--quantization,-q".
 std::vector<std::string> names_of(const Flag& flag);

@@ -1,0 +1,142 @@
+#include "capi/offline_route.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/conversation_fields.h"
+#include "api/handlers.h"
+#include "api/sampling_fields.h"
+
+namespace quire::capi {
+namespace {
+
+using namespace api;
+
+// A stream has a line for each piece, in the shape of the whole.
+class OfflineWriter : public ReplyWriter {
+ public:
+  static constexpr Protocol kProtocol = Protocol::openai;
+
+  explicit OfflineWriter(const Generation& generation) : ReplyWriter(generation, "") {}
+
+  void write_whole(const std::vector<Delta>& choices, std::string& out) override { write(choices, out); }
+
+  void stream_delta(const Delta& delta, std::string& out) override {
+    std::string line;
+    write({&delta, 1}, line);
+    out.append(line).push_back('\n');
+  }
+
+  void stream_failure(const Failure& failure, std::string& out) override {
+    std::string line;
+    JsonWriter json(line);
+    json.begin_object().member("status", failure.status);
+    json.begin_object("error").member("message", failure.message).end_object().end_object();
+    out.append(line).push_back('\n');
+  }
+
+ private:
+  void write(std::span<const Delta> choices, std::string& out) {
+    JsonWriter json(out);
+    write_identity(json.begin_object());
+    if (!std::exchange(started_, true)) write_prompt(json, choices.front());
+    json.begin_array("outputs");
+    for (const Delta& choice : choices) write_choice(json, choice);
+    json.end_array().end_object();
+  }
+
+  void write_prompt(JsonWriter& json, const Delta& first) const {
+    const Plan& plan = generation_.plan();
+    json.member("prompt", plan.prompts.front().text).member("prompt_token_ids", plan.prompts.front().tokens);
+    json.member("num_cached_tokens", generation_.usage().cached_tokens);
+    if (const std::optional<int> wanted = plan.request.sampling.prompt_logprobs) {
+      write_scores(json.key("prompt_logprobs"), first.prompt_scores, *wanted);
+    }
+  }
+
+  void write_choice(JsonWriter& json, const Delta& delta) const {
+    constexpr std::array<std::string_view, 3> kReasons = {"stop", "length", "tool_calls"};
+    json.begin_object().member("index", delta.choice).member("text", joined_text(delta.blocks, Block::Kind::content));
+    json.member("reasoning", joined_text(delta.blocks, Block::Kind::reasoning)).begin_array("tool_calls");
+    for (const Block& block : delta.blocks) {
+      if (block.kind != Block::Kind::call) continue;
+      json.begin_object().member("index", block.call).text_or_null("id", block.id).text_or_null("name", block.name);
+      json.member("arguments", block.text).end_object();
+    }
+    json.end_array().begin_array("token_ids");
+    for (const ScoredToken& token : delta.tokens) json.value(token.token);
+    json.end_array();
+    if (const std::optional<int> wanted = generation_.plan().request.sampling.logprobs) {
+      write_scores(json.key("logprobs"), delta.tokens, *wanted);
+    }
+    if (const std::optional<Ending>& ending = delta.ending) {
+      json.member("finish_reason", kReasons[static_cast<size_t>(ending->reason)]).key("stop_reason");
+      ending->stop_string ? json.value(*ending->stop_string) : json.value(ending->stop_token);
+    }
+    json.end_object();
+  }
+
+  // For each position, [id, logprob, rank, text] of its token and then of the likeliest others.
+  void write_scores(JsonWriter& json, const std::vector<ScoredToken>& scores, int wanted) const {
+    const Tokenizer* tokenizer = generation_.plan().tokenizer.get();
+    const auto write_entry = [&](TokenId token, float logprob, int rank) {
+      // JSON has no infinity.
+      json.begin_array().value(token).value(std::max<double>(logprob, -9999)).value(rank);
+      json.value(tokenizer != nullptr ? std::optional(tokenizer->bytes(token)) : std::nullopt).end_array();
+    };
+    json.begin_array();
+    for (const ScoredToken& score : scores) {
+      json.begin_array();
+      write_entry(score.token, score.logprob, score.rank);
+      int rank = 0;
+      for (const auto& [token, logprob] : score.top) {
+        if (++rank <= wanted && token != score.token) write_entry(token, logprob, rank);
+      }
+      json.end_array();
+    }
+    json.end_array();
+  }
+
+  bool started_ = false;
+};
+
+void read_prompt(const ServedModel& model, Body& body, GenerationRequest& request) {
+  if (body.take("messages")) {
+    body.refuse("prompt", "give it or `messages`, not both");
+    Conversation conversation = read_chat_conversation(body);
+    request.parse_reply = body.take("parse_reply").flag(true);
+    // Calls that are not looked for need no known format.
+    if (!request.parse_reply && conversation.tool_use == ToolUse::automatic) conversation.tool_use = ToolUse::none;
+    return set_conversation(body, std::move(conversation), request);
+  }
+  body.refuse("thinking_token_budget", "it needs a chat template, so use a chat");
+  const Field prompt = body.take("prompt").required();
+  if (!prompt.is_text() && !prompt.is_list()) prompt.mismatch("a string or a list of token ids");
+  request.prompts.push_back(prompt.is_text() ? Prompt(prompt.text()) : prompt.tokens(model.info().vocabulary));
+  request.add_special_tokens = body.take("add_special_tokens").flag(true);
+}
+
+Reply generate_offline(ServedModel& model, Body& body, const Call& call) {
+  GenerationRequest request = read_common_fields(model, body);
+  read_choice_fields(body, request);
+  read_output_format(body.take("response_format"), request);
+  request.max_tokens = body.take("max_tokens").integer(0);
+  request.fit_max_tokens = true;
+  request.sampling.logprobs = body.take("logprobs").integer(0, model.options().max_logprobs);
+  request.sampling.prompt_logprobs = body.take("prompt_logprobs").integer(0, model.options().max_logprobs);
+  read_prompt(model, body, request);
+  // The caller is a program, to which a misspelt field is a mistake and not a newer client's.
+  for (const std::string& name : body.ignored()) {
+    if (name.find('[') == std::string::npos && !request.beam_search) reject(name, "is not a known field");
+  }
+  return generate<OfflineWriter>(model, std::move(request), call);
+}
+
+}  // namespace
+
+const Endpoint& offline_endpoint() {
+  static constexpr Endpoint kEndpoint{"POST", kOfflineRoute, Protocol::openai, generate_offline};
+  return kEndpoint;
+}
+
+}  // namespace quire::capi
