@@ -13,7 +13,7 @@ constexpr const char* kSharedRopeKeys[] = {"rope_theta", "partial_rotary_factor"
 
 Json without_text_config(const Config& config) {
   Json lifted = config.json();
-  for (const char* nest : {"thinker_config", "text_config"}) {
+  for (const char* nest : {"thinker_config", "text_config", "transformer_layer_config"}) {
     if (!config.has(nest)) continue;
     lifted.erase(nest);
     const Config inner(std::make_shared<Json>(without_text_config(config.child(nest))), config.child(nest).origin());

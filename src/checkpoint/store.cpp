@@ -67,6 +67,14 @@ void StoredTensor::expect_type(std::string_view wanted) const {
 }
 
 std::vector<float> StoredTensor::floats() const {
+  // A drafter's map of token ids. Those of any vocabulary are exact in a float.
+  if (type == "I64" && name.ends_with("d2t")) {
+    std::vector<float> ids(bytes.size() / sizeof(int64_t));
+    for (size_t i = 0; i < ids.size(); ++i) {
+      ids[i] = static_cast<float>(load_unaligned<int64_t>(&bytes[i * sizeof(int64_t)]));
+    }
+    return ids;
+  }
   const std::optional<DType> element = float_type();
   if (!element) fail(ErrorKind::unsupported, "{} has the type {}, not F32, F16 or BF16", describe(), type);
   std::vector<float> values(bytes.size() / size_of(*element));
@@ -120,6 +128,7 @@ std::vector<std::string> TensorStore::unused() const {
 std::string TensorStore::dominant_type() const {
   std::map<std::string, double> counts;
   for (const auto& [name, tensor] : tensors_) counts[tensor.type] += static_cast<double>(tensor.count());
+  counts.erase("I64");  // Ids, not weights.
   const auto most =
       std::max_element(counts.begin(), counts.end(), [](const auto& a, const auto& b) { return a.second < b.second; });
   return most != counts.end() ? most->first : std::string();

@@ -32,12 +32,6 @@ std::string multimodal_name(const Config& config, const Family& family) {
   return found == names.end() ? "" : *found;
 }
 
-Config with_defaults(const Config& config, const Family& family) {
-  auto settings = std::make_shared<Json>(parse_json(family.defaults, family.architecture));
-  settings->update(config.json());
-  return {std::move(settings), config.origin()};
-}
-
 void check_all_used(const Checkpoint& checkpoint, const Family& family, const Config& config, Task task) {
   std::vector<std::string> ignored(family.ignored_tensors.begin(), family.ignored_tensors.end());
   ignored.emplace_back("rotary_emb.inv_freq");
@@ -60,8 +54,8 @@ void check_all_used(const Checkpoint& checkpoint, const Family& family, const Co
 }
 
 // No token or position may lie past the end of its table.
-void take_limits_from_tables(RecordedModel& model) {
-  for (const Op& op : model.program.ops) {
+void take_limits_from_tables(const Program& program, RecordedModel& model) {
+  for (const Op& op : program.ops) {
     const auto* embed = std::get_if<Embed>(&op);
     if (embed == nullptr) continue;
     const auto rows = static_cast<int>(embed->table->rows());
@@ -71,6 +65,10 @@ void take_limits_from_tables(RecordedModel& model) {
 }
 
 }  // namespace
+
+bool is_of_other_tower(std::string_view name) {
+  return std::ranges::any_of(kOtherTowers, [&](std::string_view tower) { return name.find(tower) != name.npos; });
+}
 
 const Family& family_of(const Config& config) {
   const std::vector<std::string> architectures = config.texts("architectures");
@@ -86,6 +84,12 @@ const Family& family_of(const Config& config) {
        fmt::join(architectures, ", "), fmt::join(known, ", "));
 }
 
+Config with_defaults(const Config& config, const Family& family) {
+  auto settings = std::make_shared<Json>(parse_json(family.defaults, family.architecture));
+  settings->update(config.json());
+  return {std::move(settings), config.origin()};
+}
+
 RecordedModel record_model(Checkpoint& checkpoint, const Numerics& numerics) {
   const Family& family = family_of(checkpoint.config());
   const Config config = with_defaults(checkpoint.config(), family);
@@ -95,9 +99,11 @@ RecordedModel record_model(Checkpoint& checkpoint, const Numerics& numerics) {
   Builder builder(checkpoint, numerics);
   const Value output = family.record(builder, config);
   check_all_used(checkpoint, family, config, numerics.task);
-  RecordedModel model{family.architecture, builder.finish(output),
-                      context_lengths(config, config.size(family.context_key))};
-  take_limits_from_tables(model);
+  RecordedModel model;
+  model.architecture = family.architecture;
+  model.context = context_lengths(config, config.size(family.context_key));
+  take_limits_from_tables(builder.program(), model);  // While the tables are whole.
+  model.program = builder.finish(output);
   return model;
 }
 

@@ -27,6 +27,11 @@ std::span<const Family> families();
 // Fails on an unknown architecture.
 const Family& family_of(const Config& config);
 
+Config with_defaults(const Config& config, const Family& family);
+
+// Whether the name is in a multimodal checkpoint's part for images or audio.
+bool is_of_other_tower(std::string_view name);
+
 struct RecordedModel {
   std::string_view architecture;
   Program program;

@@ -50,7 +50,7 @@ class RandomCheckpoint final : public Checkpoint {
 }  // namespace
 
 std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, const ModelShape& shape,
-                                              const Encoding& encoding) {
+                                              const Encoding& encoding, std::string_view settings) {
   // Every family finds its own keys here. Windows are short, and each layer of a pair is of another kind.
   Json config =
       parse_json(fmt::format(
@@ -77,6 +77,7 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
     for (int layer = 0; layer < shape.layers; ++layer)
       config["layer_types"].push_back(layer % 2 == 0 ? "sliding_attention" : "full_attention");
   }
+  config.update(parse_json(settings, "the test's settings"));
   return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);
 }
 

@@ -19,8 +19,9 @@ struct ModelShape {
   int expert_inner = 48;
 };
 
-// A checkpoint of any family that exists only in memory, with every matrix in one encoding.
+// A checkpoint of any family that exists only in memory, with every matrix in one encoding. `settings` is a JSON
+// object that adds to its config.
 std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, const ModelShape& shape,
-                                              const Encoding& encoding);
+                                              const Encoding& encoding, std::string_view settings = "{}");
 
 }  // namespace quire

@@ -298,8 +298,9 @@ def _file_tensors(architecture, config, tensors, layers):
             yield _gguf_name(architecture, piece, layers), _rearranged(architecture, config, piece, numbers)
 
 
-def write_model(config, tensors, path, type_of=None):
-    """`tensors` are float32, under their published names. `type_of(name, columns)` gives each matrix's type."""
+def write_model(config, tensors, path, type_of=None, more_keys=None, more_tensors=None, stored_as=None):
+    """`tensors` are float32, under their published names. `type_of(name, columns)` gives each matrix's type. The rest
+    are GGUF's own keys, tensors and architecture, for what the gguf package has no names for."""
     architecture = architecture_of(config["architectures"][0])
     keys = _keys(architecture, config)
     stored = {}
@@ -311,7 +312,7 @@ def write_model(config, tensors, path, type_of=None):
         is_matrix = tensor.ndim > 1 and not re.search("position_embd|gate_inp|conv1d|norm|ssm_a$|bias$", name)
         kind = type_of(name, tensor.shape[-1]) if type_of and is_matrix else Q.F32
         stored[name] = (quantize(np.ascontiguousarray(tensor), kind), kind)
-    return write_gguf(path, stored, keys, architecture)
+    return write_gguf(path, stored | (more_tensors or {}), keys | (more_keys or {}), stored_as or architecture)
 
 
 def convert_folder(folder, path, **options):

@@ -103,7 +103,7 @@ class AttentionKernel final : public Kernel {
               .first_position = position,
               .tokens = tokens,
               .first_key = layout_.retention.first_visible(position),
-              .end_key = op_.bidirectional ? sequence.token_count : position + tokens,
+              .end_key = op_.bidirectional ? sequence.first_position + sequence.token_count : position + tokens,
               .bidirectional = op_.bidirectional,
               .query = query.row(sequence.first_token + first) + first_head * layout_.head_size,
               .query_stride = query.stride,

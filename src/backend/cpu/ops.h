@@ -12,6 +12,7 @@ std::unique_ptr<Kernel> make_shuffle(const Op& op, Setup& setup);
 std::unique_ptr<Kernel> make_head_linear(const Op& op, Setup& setup);
 std::unique_ptr<Kernel> make_route(const Op& op, Setup& setup);
 std::unique_ptr<Kernel> make_rotations(const Op& op, Setup& setup);
+std::unique_ptr<Kernel> make_gather(const Op& op, Setup& setup);
 std::unique_ptr<Kernel> make_select_outputs(const Op& op, Setup& setup);
 
 std::unique_ptr<Kernel> make_norm(const Op& op, Setup& setup, const RowKernels& inner);

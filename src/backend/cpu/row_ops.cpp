@@ -41,6 +41,15 @@ std::unique_ptr<Kernel> make_rotations(const Op& op, Setup& setup) {
       });
 }
 
+std::unique_ptr<Kernel> make_gather(const Op& op, Setup& setup) {
+  const ValueInfo in = setup.program.value(std::get<Gather>(op).in);
+  const ValueInfo out = setup.program.value(std::get<Gather>(op).out);
+  return row_by_row(out, [=](const Step& step, int row) {
+    const int source = row + step.sequences[static_cast<size_t>(row)]->row_shift;
+    std::copy_n(step.matrix(in).row(source), out.width, step.matrix(out).row(row));
+  });
+}
+
 std::unique_ptr<Kernel> make_select_outputs(const Op& op, Setup& setup) {
   const auto& select = std::get<SelectOutputs>(op);
   const ValueInfo in = setup.program.value(select.in);

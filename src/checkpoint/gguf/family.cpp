@@ -39,6 +39,10 @@ constexpr Renaming kLayerTensors[] = {
     {"ffn_gate_shexp", "shared_expert.gate_proj"},
     {"ffn_up_shexp", "shared_expert.up_proj"},
     {"ffn_down_shexp", "shared_expert.down_proj"},
+    {"nextn.eh_proj.weight", "eh_proj.weight"},
+    {"nextn.enorm.weight", "enorm.weight"},
+    {"nextn.hnorm.weight", "hnorm.weight"},
+    {"nextn.shared_head_norm.weight", "shared_head.norm.weight"},
 };
 
 // The number that `text` starts with, if a dot follows it. Both are then removed.
@@ -95,8 +99,8 @@ const Family& find_family(const Config& metadata, const TensorStore& store) {
   }
   const std::string name = metadata.text("general.architecture");
   std::set<std::string_view> known;
-  for (const auto group :
-       {dense_families, gemma_families, mixture_families, hybrid_families, latent_families, encoder_families}) {
+  for (const auto group : {dense_families, gemma_families, mixture_families, hybrid_families, latent_families,
+                           encoder_families, drafter_families}) {
     for (const Family& family : group()) {
       const bool fits = family.marker.empty() || store.find(fmt::format("{}0.{}", kLayer, family.marker)) != nullptr;
       if (family.name == name && fits) return family;

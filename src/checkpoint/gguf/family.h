@@ -24,9 +24,9 @@ struct Renaming {
   int part = 0;
   int parts = 1;
   float (*undo)(float) = nullptr;
-  // For a matrix that is no mere choice of rows. `layer` is "blk.N.".
-  TensorPtr (*compose)(TensorStore& store, const std::string& layer, const Config& config, int64_t rows,
-                       int64_t columns) = nullptr;
+  // For a matrix that is no mere choice of rows. `name` is transformers', and `layer` is "blk.N.".
+  TensorPtr (*compose)(TensorStore& store, const std::string& name, const std::string& layer, const Config& config,
+                       int64_t rows, int64_t columns) = nullptr;
 };
 
 // A family's names add to Llama's, and replace those that transformers spells alike. Of several with one spelling, the
@@ -47,6 +47,7 @@ std::span<const Family> mixture_families();
 std::span<const Family> hybrid_families();
 std::span<const Family> latent_families();
 std::span<const Family> encoder_families();
+std::span<const Family> drafter_families();
 
 const Family& find_family(const Config& metadata, const TensorStore& store);
 

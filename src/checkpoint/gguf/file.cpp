@@ -145,6 +145,11 @@ Extent read_tensor_info(HeaderReader& reader, StoredTensor& tensor) {
     tensor.shape.insert(tensor.shape.begin(), extent);
   }
   const auto id = reader.number<uint32_t>();
+  if (constexpr uint32_t kI64 = 27; id == kI64 && tensor.name == "d2t") {
+    tensor.type = "I64";
+    const auto size = checked_mul<uint64_t>(tensor.count(), sizeof(int64_t), "the size of " + tensor.describe());
+    return {reader.number<uint64_t>(), size};
+  }
   const Type* type = find_type(id);
   if (type == nullptr) {
     fail(ErrorKind::unsupported, "{} has the type {}, which Quire does not support", tensor.describe(),

@@ -111,7 +111,7 @@ int Translation::layers() {
 }
 
 bool Translation::layers_have(std::string_view name) {
-  for (int layer = layers() - 1; layer >= 0; --layer) {
+  for (int layer = layers() - (count("nextn_predict_layers") > 0 ? 0 : 1); layer >= 0; --layer) {
     if (has_tensor(fmt::format("blk.{}.{}", layer, name))) return true;
   }
   return false;
@@ -147,7 +147,7 @@ Config Translation::finish() {
     const auto is_neutral = [&](const auto& neutral) { return neutral.first == key && held == neutral.second; };
     if (std::ranges::none_of(kNeutralValues, is_neutral)) refuse(key);
   }
-  set("vocab_size", rows_of("token_embd.weight"));
+  if (!config_->contains("vocab_size")) set("vocab_size", rows_of("token_embd.weight"));
   set("tie_word_embeddings", !has_tensor("output.weight"));
   translate_special_tokens(metadata_, *config_);
   return {config_, origin()};

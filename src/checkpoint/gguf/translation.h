@@ -30,6 +30,7 @@ class Translation {
   bool flag(std::string_view key, bool otherwise);
   std::string text(std::string_view key, std::string_view otherwise);
   std::vector<std::string> texts(std::string_view key) { return metadata_.texts(use(key)); }
+  std::vector<int64_t> integers(std::string_view key) { return metadata_.integers(use(key)); }
   // A count or flag for each layer, from a list or from one value for all.
   std::vector<int> per_layer(std::string_view key);
   // For a key that changes no arithmetic in this family.
@@ -40,9 +41,10 @@ class Translation {
   // Without those that predict further tokens.
   int layers();
   const std::string& origin() const { return metadata_.origin(); }
+  const Config& metadata() const { return metadata_; }
   TensorStore& store() { return store_; }
   bool has_tensor(const std::string& name) const { return store_.find(name) != nullptr; }
-  // True if any layer has the tensor "blk.N.`name`".
+  // True if any layer, those that predict further tokens included, has the tensor "blk.N.`name`".
   bool layers_have(std::string_view name);
   // The size of a tensor's outermost axis.
   int rows_of(const std::string& name) const;

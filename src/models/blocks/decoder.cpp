@@ -6,32 +6,43 @@
 namespace quire {
 
 // A checkpoint of the bare model, as embedders are saved, lacks the outer module's name.
-Decoder::Decoder(Builder& b, const Config& c)
-    : builder(b),
-      config(c),
-      model(b[b["embed_tokens"].has("weight") ? "" : "model"]),
-      hidden(c.size("hidden_size")),
-      layers(c.size("num_hidden_layers")),
-      embedding(model["embed_tokens"].matrix(c.size("vocab_size"), hidden, MatrixRole::table)),
-      style{.epsilon = real(c, "rms_norm_eps", 1e-6)},
-      activation(activation_named(c, c.has("hidden_activation") ? "hidden_activation" : "hidden_act", "silu")) {
+Decoder::Decoder(Builder& b, const Config& c) : Decoder(b, c, b[b["embed_tokens"].has("weight") ? "" : "model"], {}) {
+  embedding = model["embed_tokens"].matrix(c.size("vocab_size"), hidden, MatrixRole::table);
   require_setting(c, "is_causal", "true");
 }
 
+Decoder::Decoder(Builder& b, const Config& c, Scope root, TensorPtr table)
+    : builder(b),
+      config(c),
+      model(std::move(root)),
+      hidden(c.size("hidden_size")),
+      layers(c.size("num_hidden_layers")),
+      embedding(std::move(table)),
+      style{.epsilon = real(c, "rms_norm_eps", 1e-6)},
+      activation(activation_named(c, c.has("hidden_activation") ? "hidden_activation" : "hidden_act", "silu")) {}
+
 Value Decoder::run(const Block& mix, const Block& feed) const {
   Value x = start();
-  for (int index = 0; index < layers; ++index) {
-    const Scope own = layer(index);
-    x += scaled(mix(own, index, normed(own["input_layernorm"], x)), residual_scale);
-    x += scaled(feed(own, index, normed(own["post_attention_layernorm"], x)), residual_scale);
-  }
+  for (int index = 0; index < layers; ++index) x = run_layer(enter(index, x), index, x, mix, feed);
   return finish(x);
+}
+
+Value Decoder::run_layer(const Scope& own, int index, Value x, const Block& mix, const Block& feed) const {
+  x += scaled(mix(own, index, normed(own["input_layernorm"], x)), residual_scale);
+  return x += scaled(feed(own, index, normed(own["post_attention_layernorm"], x)), residual_scale);
+}
+
+Scope Decoder::enter(int index, Value x) const {
+  builder.program().streams.push_back(x.id);
+  return model["layers"][index];
 }
 
 Value Decoder::start() const { return scaled(embed(builder, embedding), embedding_scale); }
 
 Value Decoder::finish(Value x, const std::string& norm_name) const {
+  builder.program().streams.push_back(x.id);
   x = normed(model[norm_name], x);
+  builder.program().last_hidden = x.id;
   return task_output(x, config, [&] {
     const bool tied = config.flag("tie_word_embeddings", false);
     return scaled(output_head(builder["lm_head"], x, embedding, tied, head_bias), logit_scale, logit_cap);

@@ -13,6 +13,8 @@ namespace quire {
 struct Decoder {
   // Reads the embedding and the config's `rms_norm_eps`.
   Decoder(Builder& b, const Config& c);
+  // For a drafter, whose embedding may be another model's.
+  Decoder(Builder& b, const Config& c, Scope root, TensorPtr table);
 
   // Half a layer: what it adds to the stream, given the stream's norm.
   using Block = std::function<Value(const Scope& layer, int index, Value x)>;
@@ -20,11 +22,15 @@ struct Decoder {
   // The whole model, with input_layernorm before `mix` and post_attention_layernorm before `feed`.
   Value run(const Block& mix, const Block& feed) const;
 
+  // One layer of `run`.
+  Value run_layer(const Scope& own, int index, Value x, const Block& mix, const Block& feed) const;
+
   // The ends of `run`, for a family whose layers are laid out otherwise.
   Value start() const;
   Value finish(Value x, const std::string& norm_name = "norm") const;
 
-  Scope layer(int index) const { return model["layers"][index]; }
+  // The scope of a layer that is about to be recorded. Drafters may read `x`, its input.
+  Scope enter(int index, Value x) const;
   Value normed(const Scope& scope, Value x) const { return norm(scope, x, style); }
 
   // The config's heads and `attention_bias`, with no rotations.

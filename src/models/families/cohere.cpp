@@ -16,7 +16,7 @@ Value command(Builder& b, const Config& c, bool has_windows) {
   const Value rotations = rope(b, c, options.head_size);
   Value x = d.start();
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const Scope mixer = layer["self_attn"];
     const bool slides =
         has_windows && layer_is(c, index, "sliding_attention", (index + 1) % c.size("sliding_window_pattern", 4) != 0);

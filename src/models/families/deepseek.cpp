@@ -47,14 +47,25 @@ Decoder::Block mixture_block(const Decoder& d, Scoring scoring, const Spelling& 
   };
 }
 
-Value latent_decoder(Builder& b, const Config& c, Scoring scoring) {
-  const Decoder d(b, c);
-  const LatentOptions options{rope(b, c, c.size("qk_rope_head_dim")), c.flag("rope_interleave", true),
+Decoder::Block latent_block(const Decoder& d) {
+  const Config& c = d.config;
+  const LatentOptions options{rope(d.builder, c, c.size("qk_rope_head_dim")), c.flag("rope_interleave", true),
                               yarn_score_factor(c)};
-  const auto mix = [&](const Scope& layer, int /*index*/, Value x) {
+  return [&c, options](const Scope& layer, int /*index*/, Value x) {
     return latent_attention(layer["self_attn"], x, c, options);
   };
-  return d.run(mix, mixture_block(d, scoring));
+}
+
+Value latent_decoder(Builder& b, const Config& c, Scoring scoring) {
+  const Decoder d(b, c);
+  return d.run(latent_block(d), mixture_block(d, scoring));
+}
+
+Decoder::Block glm_attention_block(const Decoder& d) {
+  AttentionOptions options = d.rotating_heads();
+  options.output_bias = false;
+  options.qk_norm = d.config.flag("use_qk_norm", false) ? QkNorm::by_head : QkNorm::none;
+  return Decoder::attention_block(options);
 }
 
 // Kimi Delta Attention: the delta rule with a decay for each key element.
@@ -96,10 +107,15 @@ Value deepseek_v3(Builder& b, const Config& c) {
 
 Value glm4_moe(Builder& b, const Config& c) {
   const Decoder d(b, c);
-  AttentionOptions options = d.rotating_heads();
-  options.output_bias = false;
-  options.qk_norm = c.flag("use_qk_norm", false) ? QkNorm::by_head : QkNorm::none;
-  return d.run(Decoder::attention_block(options), mixture_block(d, Scoring::sigmoid));
+  return d.run(glm_attention_block(d), mixture_block(d, Scoring::sigmoid));
+}
+
+Value deepseek_v3_further(const Decoder& d, const Scope& layer, Value x) {
+  return d.run_layer(layer, d.layers - 1, x, latent_block(d), mixture_block(d, Scoring::sigmoid));
+}
+
+Value glm4_moe_further(const Decoder& d, const Scope& layer, Value x) {
+  return d.run_layer(layer, d.layers - 1, x, glm_attention_block(d), mixture_block(d, Scoring::sigmoid));
 }
 
 // Its latent layers have no RoPE, and its lists count layers from 1.

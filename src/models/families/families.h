@@ -45,4 +45,11 @@ Value qwen3_next(Builder& b, const Config& c);
 Value roberta(Builder& b, const Config& c);
 Value stablelm(Builder& b, const Config& c);
 
+// The decoder layer within each family's module for predicting further tokens.
+struct Decoder;
+Value deepseek_v3_further(const Decoder& d, const Scope& layer, Value x);
+Value glm4_moe_further(const Decoder& d, const Scope& layer, Value x);
+Value qwen3_5_further(const Decoder& d, const Scope& layer, Value x);
+Value qwen3_5_moe_further(const Decoder& d, const Scope& layer, Value x);
+
 }  // namespace quire

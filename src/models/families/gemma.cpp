@@ -27,7 +27,7 @@ Value sandwiched(Decoder d, AttentionOptions options, Value sliding_rotations, i
   d.logit_cap = real(c, "final_logit_softcapping", 0);
   Value x = d.start();
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const bool slides = layer_is(c, index, "sliding_attention", (index + 1) % period != 0);
     options.retention = d.window_if(slides);
     options.rotations = slides ? sliding_rotations : full_rotations;

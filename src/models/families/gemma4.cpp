@@ -92,7 +92,7 @@ Value gemma4(Builder& b, const Config& c) {
   const int own_size = count(c, "hidden_size_per_layer_input");
   const Value own_inputs = own_size > 0 ? per_layer_inputs(d, x, own_size) : Value{};
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const bool slides = index + 1 < d.layers && layer_is(c, index, "sliding_attention", (index + 1) % 6 != 0);
     const bool shares_cache = index >= d.layers - count(c, "num_kv_shared_layers");
     x += d.normed(layer["post_attention_layernorm"],

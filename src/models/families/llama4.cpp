@@ -21,7 +21,7 @@ Value llama4(Builder& b, const Config& c) {
 
   Value x = d.start();
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const bool rotates =
         index < std::ssize(has_rope) ? has_rope[index] != 0 : (index + 1) % c.size("no_rope_layer_interval", 4) != 0;
     AttentionOptions options = rotates ? rotating : still;

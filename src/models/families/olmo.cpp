@@ -18,7 +18,7 @@ Value olmo_decoder(Builder& b, const Config& c, int period) {
   }
   Value x = d.start();
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const bool slides = layer_is(c, index, "sliding_attention", (index + 1) % period != 0);
     x += d.normed(layer["post_attention_layernorm"], attention(layer["self_attn"], x, slides ? sliding : full));
     x += d.normed(layer["post_feedforward_layernorm"], d.mlp(layer["mlp"], x));

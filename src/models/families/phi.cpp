@@ -12,7 +12,7 @@ Value phi(Builder& b, const Config& c) {
   options.qkv_bias = true;
   Value x = d.start();
   for (int index = 0; index < d.layers; ++index) {
-    const Scope layer = d.layer(index);
+    const Scope layer = d.enter(index, x);
     const Scope mixer = layer["self_attn"];
     const Value normed = d.normed(layer["input_layernorm"], x);
     Heads heads = project_heads(mixer, normed, options);

@@ -107,6 +107,14 @@ Value hybrid(Builder& b, const Config& c, bool is_mixture, bool is_interleaved) 
   return d.run(mix, is_mixture ? mixture_block(d, true) : d.mlp_block());
 }
 
+Value further_layer(const Decoder& d, const Scope& layer, Value x, const Decoder::Block& feed) {
+  const AttentionOptions options = normed_heads(d);
+  const auto mix = [&](const Scope& own, int /*index*/, Value in) {
+    return gated_attention(own["self_attn"], in, options);
+  };
+  return d.run_layer(layer, d.layers - 1, x, mix, feed);
+}
+
 }  // namespace
 
 Value qwen2(Builder& b, const Config& c) {
@@ -130,5 +138,13 @@ Value qwen3_moe(Builder& b, const Config& c) {
 Value qwen3_next(Builder& b, const Config& c) { return hybrid(b, c, true, true); }
 Value qwen3_5(Builder& b, const Config& c) { return hybrid(b, c, false, false); }
 Value qwen3_5_moe(Builder& b, const Config& c) { return hybrid(b, c, true, false); }
+
+Value qwen3_5_further(const Decoder& d, const Scope& layer, Value x) {
+  return further_layer(d, layer, x, d.mlp_block());
+}
+
+Value qwen3_5_moe_further(const Decoder& d, const Scope& layer, Value x) {
+  return further_layer(d, layer, x, mixture_block(d, true));
+}
 
 }  // namespace quire

@@ -66,6 +66,15 @@ __global__ void shuffle_rows(const int32_t* columns, Matrix left, Matrix right, 
 }
 
 template <DType kType>
+__global__ void gather_rows(BatchTokens batch, Matrix in, Matrix out) {
+  allow_next_kernel();
+  const int sequence = batch.sequence_of[blockIdx.x];
+  const int row = static_cast<int>(blockIdx.x) + (sequence < 0 ? 0 : batch.sequences[sequence].row_shift);
+  wait_for_inputs();
+  store(out, blockIdx.x, chunk_column(), load<kType>(in, row, chunk_column()));
+}
+
+template <DType kType>
 __global__ void select_rows(const int32_t* rows, Matrix in, Matrix out) {
   allow_next_kernel();
   const int row = rows[blockIdx.x];
@@ -163,6 +172,12 @@ void launch_shuffle(const Step& step, const int32_t* columns, const Matrix& left
                     const Matrix& out) {
   with_activation_type(out.type, [&]<DType kType>(TypeTag<kType>) {
     launch(step.queue, shuffle_rows<kType>, thread_per_chunk(step, out), columns, left, right, out);
+  });
+}
+
+void launch_gather(const Step& step, const Matrix& in, const Matrix& out) {
+  with_activation_type(out.type, [&]<DType kType>(TypeTag<kType>) {
+    launch(step.queue, gather_rows<kType>, thread_per_chunk(step, out), step.batch, in, out);
   });
 }
 

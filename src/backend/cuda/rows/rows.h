@@ -16,6 +16,8 @@ void launch_scale(const Step& step, float factor, float cap, const Matrix& in, c
 void launch_shuffle(const Step& step, const int32_t* columns, const Matrix& left, const Matrix& right,
                     const Matrix& out);
 
+void launch_gather(const Step& step, const Matrix& in, const Matrix& out);
+
 void launch_select_outputs(const Step& step, const Matrix& in, const Matrix& out);
 
 void launch_rotations(const Step& step, const float* frequencies, float scale, const Matrix& out);

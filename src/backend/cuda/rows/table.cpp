@@ -122,6 +122,18 @@ Launch load_rotations(const Op& op, Loader& loader) {
           out = loader.matrix(rotations.out)](const Step& step) { launch_rotations(step, frequencies, scale, out); };
 }
 
+bool accepts_gather(const Op& op, const Program& program, const Capabilities& device) {
+  const auto& gather = std::get<Gather>(op);
+  return have_one_type(program, device, {gather.out, gather.in});
+}
+
+Launch load_gather(const Op& op, Loader& loader) {
+  const auto& gather = std::get<Gather>(op);
+  return [in = loader.matrix(gather.in), out = loader.matrix(gather.out)](const Step& step) {
+    launch_gather(step, in, out);
+  };
+}
+
 bool accepts_select(const Op& op, const Program& program, const Capabilities& device) {
   const auto& select = std::get<SelectOutputs>(op);
   return have_one_type(program, device, {select.out, select.in});
@@ -145,6 +157,7 @@ std::span<const Kernel> row_kernels() {
       {"route", Route::kName, 0, accepts_route, {plan_route, load_route}, "any card"},
       {"norm", Norm::kName, 0, accepts_norm, {plan_norm, load_norm}, "any card; adds the residual in the same pass"},
       {"rotations", Rotations::kName, 0, accepts_rotations, {needs_nothing, load_rotations}, "any card"},
+      {"gather_rows", Gather::kName, 0, accepts_gather, {needs_nothing, load_gather}, "any card"},
       {"select_rows", SelectOutputs::kName, 0, accepts_select, {needs_nothing, load_select}, "any card"},
   };
   return kKernels;

@@ -42,14 +42,14 @@ RowOrder dealt_after_keys(const Config& config, int64_t rows) {
   return dealt_from(config, rows / (keys + heads.values * config.size("linear_value_head_dim")) * keys, rows);
 }
 
-TensorPtr with_dealt_columns(TensorStore& store, const std::string& layer, const Config& config, int64_t rows,
-                             int64_t columns) {
+TensorPtr with_dealt_columns(TensorStore& store, const std::string& name, const std::string& layer,
+                             const Config& config, int64_t rows, int64_t columns) {
   const StoredTensor& stored = store.take(layer + "ssm_out.weight");
   stored.expect_shape({rows, columns});
   const RowOrder place = dealt(config, columns);
   std::vector<int32_t> order(LinearHeads(config).group() == 1 ? 0 : columns);
   for (int32_t column = 0; column < std::ssize(order); ++column) order[place(column)] = column;
-  return stored_matrix(stored.name, stored, {.count = rows}, std::move(order));
+  return stored_matrix(name, stored, {.count = rows}, std::move(order));
 }
 
 // For each key head, Qwen3-Next has its group's betas and then their decays.
@@ -65,6 +65,9 @@ constexpr Renaming kShared[] = {
     offset_norm("attn_q_norm", "self_attn.q_norm"),
     offset_norm("attn_k_norm", "self_attn.k_norm"),
     offset_norm("post_attention_norm", "post_attention_layernorm"),
+    offset_norm("nextn.enorm.weight", "enorm.weight"),
+    offset_norm("nextn.hnorm.weight", "hnorm.weight"),
+    offset_norm("nextn.shared_head_norm.weight", "shared_head.norm.weight"),
     {"ssm_norm", "linear_attn.norm"},
     {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
 };
