@@ -1,10 +1,11 @@
 # The interfaces, which the backends link. quire_backend adds the code that opens one.
-add_library(quire_backend_interface STATIC kernel_table.cpp page_plan.cpp)
+add_library(quire_backend_interface STATIC combiner.cpp kernel_table.cpp page_plan.cpp)
 quire_expose_layer(quire_backend_interface)
 target_link_libraries(quire_backend_interface PUBLIC quire_program)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(ranks)
 
 add_library(quire_backend STATIC open.cpp)
-target_link_libraries(quire_backend PUBLIC quire_backend_interface PRIVATE quire_cpu ${CMAKE_DL_LIBS})
+target_link_libraries(quire_backend PUBLIC quire_backend_interface quire_ranks PRIVATE quire_cpu ${CMAKE_DL_LIBS})

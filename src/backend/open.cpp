@@ -7,6 +7,7 @@
 
 #include "backend/cpu/backend.h"
 #include "backend/module.h"
+#include "backend/ranks/backend.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/own_files.h"
@@ -36,9 +37,7 @@ int parse_cuda_index(std::string_view device) {
   fail("--device is '{}', but must be auto, cpu, cuda or cuda:N", device);
 }
 
-}  // namespace
-
-Backend open_backend(const BackendOptions& options) {
+Backend open_device(const BackendOptions& options) {
   const bool wants_cpu = options.device == "cpu" || (options.device == "auto" && !options.cpu_tier.empty());
   if (wants_cpu) {
     if (!options.kernel_level.empty()) fail("--kernel-level applies to a CUDA device, not to the CPU");
@@ -55,6 +54,18 @@ Backend open_backend(const BackendOptions& options) {
     log_info("using the CPU, since {}", error.what());
   }
   return cpu::open(options);
+}
+
+}  // namespace
+
+Backend open_backend(const BackendOptions& options) {
+  if (options.parallel.size() == 1) return open_device(options);
+  BackendOptions own = options;
+  if (options.parallel.ranks) {
+    const int threads = threads_of_rank(*options.parallel.ranks);
+    if (own.threads == 0) own.threads = threads;
+  }
+  return join_backends(open_device(own), options.parallel);
 }
 
 }  // namespace quire

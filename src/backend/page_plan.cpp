@@ -8,6 +8,7 @@ namespace quire {
 
 PagePlan plan_pages(const Program& program, size_t (*bytes_of)(const CacheInfo&)) {
   PagePlan plan;
+  plan.page_bytes = program.least_page_bytes;
   std::vector<size_t> group_bytes(program.cache_groups.size());
   for (const CacheInfo& cache : program.caches) {
     size_t& used = group_bytes.at(static_cast<size_t>(cache.group));
@@ -32,6 +33,7 @@ PagePlan plan_pages(const Program& program, size_t (*bytes_of)(const CacheInfo&)
       used += piece_bytes(state);
     }
   }
+  plan.state_pages = std::max(plan.state_pages, program.least_state_pages);
   return plan;
 }
 

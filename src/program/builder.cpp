@@ -1,6 +1,7 @@
 #include "program/builder.h"
 
 #include "program/passes.h"
+#include "program/shard.h"
 
 namespace quire {
 
@@ -41,6 +42,7 @@ int Builder::add_state(const StateInfo& state) {
 
 Program Builder::finish(Value logits) {
   program_.logits = logits.id;
+  shard_layers(program_, numerics_.shard, numerics_.task);
   select_outputs_early(program_);
   merge_projections(program_);
   fuse(program_);

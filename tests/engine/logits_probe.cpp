@@ -8,7 +8,8 @@
 #include "base/log.h"
 #include "cli/engine_flags.h"
 #include "cli/flag_parser.h"
-#include "engine/run_requests.h"
+#include "cli/rank_flags.h"
+#include "verify/run_requests.h"
 
 int main(int argc, char** argv) try {
   using namespace quire;
@@ -19,6 +20,7 @@ int main(int argc, char** argv) try {
   add_engine_flags(flags, options);
   if (!parse_flags("logits_probe", "", "echo 1 2 3 | logits_probe MODEL", flags, {argv + 1, argv + argc})) return 0;
 
+  if (!lead_ranks(checkpoint, options)) return 0;
   Engine engine(*open_checkpoint(checkpoint), options);
   Request request{.prompt = {std::istream_iterator<TokenId>(std::cin), {}},
                   .sampling = {.temperature = 0, .max_tokens = 1, .prompt_logprobs = 0, .return_logits = true}};
