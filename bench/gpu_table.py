@@ -37,9 +37,10 @@ def used_memory() -> int:
     return int(query_card("memory.used")) * UNITS["MiB"]
 
 
-def request_of(prompt_tokens: int, output_tokens: int) -> bytes:
+def request_of(model: str | None, prompt_tokens: int, output_tokens: int) -> bytes:
     body = json.dumps(
         {
+            "model": model,
             "prompt": random.choices(PROMPT_IDS, k=prompt_tokens),
             "max_tokens": output_tokens,
             "ignore_eos": True,
@@ -77,13 +78,15 @@ async def stream(port: int, request: bytes, output_tokens: int) -> Arrivals:
 
 @dataclass
 class Server:
+    process: subprocess.Popen[bytes]
     port: int
     started: float
     planned_bytes: int  # The weights and the KV cache.
+    models: Sequence[str | None] = (None,)  # Requests name each in turn.
 
     def run(self, streams: int, prompt_tokens: int, output_tokens: int) -> tuple[float, list[Arrivals]]:
         """Sends the requests at once. Returns when it did so, and what came back."""
-        requests = [request_of(prompt_tokens, output_tokens) for _ in range(streams)]
+        requests = [request_of(self.models[i % len(self.models)], prompt_tokens, output_tokens) for i in range(streams)]
 
         async def gather() -> list[Arrivals]:
             return await asyncio.gather(*(stream(self.port, request, output_tokens) for request in requests))
@@ -124,7 +127,9 @@ def serve(quire: Path, model: Path, *flags: str) -> Iterator[Server]:
                     raise RuntimeError(f"the server ended:\n{Path(log_file.name).read_text()}")
                 time.sleep(0.005)
             sizes = re.findall(r"(?:weights|KV cache) ([\d.]+) ([MG]iB)", log)[:2]
-            yield Server(int(address[1]), started, round(sum(float(size) * UNITS[unit] for size, unit in sizes)))
+            yield Server(
+                process, int(address[1]), started, round(sum(float(size) * UNITS[unit] for size, unit in sizes))
+            )
         finally:
             process.terminate()
             process.wait()

@@ -16,7 +16,7 @@ std::vector<BackendOptions> share_cpu(const BackendOptions& whole, int engines) 
   }
   std::vector<BackendOptions> shares(static_cast<size_t>(engines), whole);
   for (int i = 0; BackendOptions & share : shares) {
-    share.device = "cpu";
+    if (share.device == "auto") share.device = "cpu";
     share.threads = threads / engines + (i++ < threads % engines ? 1 : 0);
   }
   return shares;

@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <atomic>
 
+#include "api/adapter_registry.h"
 #include "base/log.h"
 
 namespace quire::api {
 namespace {
+
+std::string cache_scope(const GenerationRequest& request) {
+  return fingerprint_with(request.cache_salt, request.adapter.get());
+}
 
 uint64_t new_sharing_group() {
   static std::atomic<uint64_t> last = 0;
@@ -20,7 +25,8 @@ Generation::Generation(ServedModel& model, GenerationRequest request, Wake wake,
       received_(received),
       plan_(make_plan(model, std::move(request))),
       placement_(model.dispatcher().place(
-          {plan_.prompts.front().tokens, plan_.request.cache_salt, plan_.choices(), plan_.request.engine})),
+          {plan_.prompts.front().tokens, cache_scope(plan_.request), plan_.choices(), plan_.request.engine})),
+      fingerprint_(fingerprint_with(model.engine(placement_.engine()).info().fingerprint, plan_.request.adapter.get())),
       mailbox_(model.engine(placement_.engine()), plan_.choices(), plan_.request.stream, std::move(wake)) {
   for (const EncodedPrompt& prompt : plan_.prompts) usage_.prompt_tokens += std::ssize(prompt.tokens);
   choices_.reserve(static_cast<size_t>(plan_.choices()));

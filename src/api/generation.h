@@ -26,8 +26,8 @@ class Generation {
   bool finished() const { return open_choices_ == 0; }
 
   const ServedModel& model() const { return model_; }
-  // Of the engine that runs it.
-  const std::string& fingerprint() const { return model_.engine(placement_.engine()).info().fingerprint; }
+  // Of the engine that runs it, and of its adapter.
+  const std::string& fingerprint() const { return fingerprint_; }
   const Plan& plan() const { return plan_; }
   const Usage& usage() const { return usage_; }
 
@@ -52,6 +52,7 @@ class Generation {
   Clock::time_point received_;
   Plan plan_;
   Placement placement_;
+  std::string fingerprint_;
   std::vector<Choice> choices_;
   std::vector<BeamSearch> searches_;
   int open_choices_ = 0;

@@ -1,5 +1,7 @@
 #include "api/reply.h"
 
+#include "api/adapter_registry.h"
+
 #include <ctime>
 
 #include "base/log.h"
@@ -49,8 +51,8 @@ ReplyWriter::ReplyWriter(const Generation& generation, std::string_view id_prefi
     : generation_(generation), id_(std::string(id_prefix) + generation.plan().request.id), created_(unix_time()) {}
 
 void ReplyWriter::write_identity(JsonWriter& json) const {
-  const ServedModel& model = generation_.model();
-  json.member("id", id_).member("model", model.name());
+  json.member("id", id_).member("model",
+                                name_with(generation_.model().name(), generation_.plan().request.adapter.get()));
   json.member("system_fingerprint", generation_.fingerprint()).member("seed", generation_.plan().request.seed);
 }
 

@@ -21,6 +21,7 @@
 
 namespace quire::api {
 
+class AdapterRegistry;
 class Dispatcher;
 
 // A chat template, and how replies to it are written.
@@ -44,6 +45,7 @@ class ServedModel {
   const std::vector<std::unique_ptr<Engine>>& engines() const { return engines_; }
   Engine& engine(int index) const { return *engines_[static_cast<size_t>(index)]; }
   Dispatcher& dispatcher() { return *dispatcher_; }
+  AdapterRegistry& adapters() const { return *adapters_; }
   // Of the engine with the shortest context. On unlike devices, each engine has its own fingerprint and cache size.
   const EngineInfo& info() const { return *info_; }
   // That of the first engine that has stopped.
@@ -104,6 +106,7 @@ class ServedModel {
   int64_t queued_tokens_ = 0;
 
   std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<AdapterRegistry> adapters_;
   const EngineInfo* info_ = nullptr;
   std::vector<std::unique_ptr<Engine>> engines_;
 };

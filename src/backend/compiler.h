@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,16 +11,26 @@
 
 namespace quire {
 
+class Links;
+
 struct CompileOptions {
   int max_sequences = 0;  // In one batch.
   int max_length = 0;     // Of one sequence.
   bool use_graphs = true;
+  Links* links = nullptr;  // To the ranks that Combine and Handover name. Without them this is rank 0, and alone.
 };
 
 struct KernelChoice {
   std::string op;      // With what decided the choice: "linear Q4_K".
   std::string kernel;  // Its name in the backend's table.
   std::string note;    // The reason, and any departure from what the checkpoint names.
+};
+
+// A row of a backend's kernel table, as one device sees it.
+struct KernelOffer {
+  std::string_view kernel;
+  std::string_view note;
+  bool accepts = false;  // Whether it could run an op of the program there.
 };
 
 // What compiling would take, worked out without reading a weight.
@@ -46,6 +57,9 @@ class Executable {
   // Waits for the latest sample(), but not for a forward() enqueued after it.
   virtual void collect(SampleResult& result) = 0;
 
+  // Why no further step can run, if that is known between steps: another rank has gone. Any thread may ask.
+  virtual std::optional<std::string> failure() const { return std::nullopt; }
+
   // Where the program's values live; see ValueInfo::offset.
   virtual Buffer& arena() = 0;
 };
@@ -57,6 +71,9 @@ class Compiler {
 
   // Fails, naming the op, where the device has no kernel for one.
   virtual CompilePlan plan(const Program& program, const CompileOptions& options) const = 0;
+
+  // Every row of the kernel table.
+  virtual std::vector<KernelOffer> offers(const Program& /*program*/) const { return {}; }
 
   // Loads the weights. `cache` must outlive the result. Its unwritten entries may hold anything, NaN included.
   virtual std::unique_ptr<Executable> compile(const Program& program, const CompileOptions& options, Buffer& cache) = 0;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
+#include "backend/compiler.h"
 #include "base/error.h"
 #include "program/program.h"
 
@@ -37,6 +39,19 @@ const Entry& select_kernel(std::span<const Entry> table, const Op& op, const Pro
          name_of(program.dtype));
   }
   return *best;
+}
+
+template <typename Entry, typename Capabilities>
+std::vector<KernelOffer> offers_of(std::span<const Entry> table, const Program& program,
+                                   const Capabilities& capabilities) {
+  std::vector<KernelOffer> offers;
+  for (const Entry& entry : table) {
+    const auto accepts = [&](const Op& op) {
+      return entry.op == name_of(op) && entry.accepts(op, program, capabilities);
+    };
+    offers.push_back({entry.name, entry.note, std::ranges::any_of(program.ops, accepts)});
+  }
+  return offers;
 }
 
 }  // namespace quire

@@ -23,6 +23,7 @@ class RowSlice final : public Tensor {
         offset_(first_row) {}
 
   std::span<const int32_t> column_order() const override { return whole_->column_order(); }
+  Origin origin() const override { return {whole_->origin().whole, whole_->origin().first_row + offset_}; }
   void read(int64_t first_row, int64_t rows, Strip& strip) const override {
     whole_->read(offset_ + first_row, rows, strip);
   }

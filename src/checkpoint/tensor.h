@@ -32,6 +32,13 @@ class Tensor {
   // Says that these rows have been packed, so their file pages can leave resident memory. They stay readable.
   virtual void release(int64_t /*first_row*/, int64_t /*rows*/) const {}
 
+  // The matrix of the checkpoint that this is a run of rows of, or all of.
+  struct Origin {
+    const Tensor* whole;
+    int64_t first_row;
+  };
+  virtual Origin origin() const { return {this, 0}; }
+
  private:
   std::string name_;
   int64_t rows_;

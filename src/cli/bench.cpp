@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/rank_flags.h"
 #include "engine/engine.h"
 
 namespace quire {
@@ -96,6 +97,7 @@ class BenchCommand final : public Command {
       fail("--num-prompts, --streams, --depth and --repeats must be at least 1, and the lengths at least 0");
     }
     engine_.prefix_caching = false;
+    if (!lead_ranks(checkpoint_, engine_)) return 0;
     const Clock::time_point start = Clock::now();
     Engine engine(*open_checkpoint(checkpoint_), engine_);
     report_ = {{"device", engine.info().device},

@@ -50,6 +50,8 @@ class Samples {
     }
     const TensorPtr head = random_tensor("", kHeadSize, kHeadSize, dense_encoding(numerics_.dtype));
     add(HeadLinear{std::vector(kHeads, head), value(), value()});
+    next_.adapters = {.slots = 1, .max_rank = 16, .type = numerics_.dtype, .sites = {{"", kWidth, kWidth}}};
+    add(Adapt{.targets = {{0, value()}}, .in = value(), .out = value()});
   }
 
   void add_row_ops() {
@@ -60,6 +62,9 @@ class Samples {
     add(Gate{Activation::silu, value(), value(), value()});
     add(Route{.logits = floats(8), .out = floats(4)});
     add(Rotations{.frequencies = ones(kHeadSize / 2), .out = floats(kHeadSize)});
+    add(Gather{value(), value()});
+    add(Combine{.ranks = {0, 1}, .in = value(), .out = value()});
+    add(Handover{.in = value(), .out = value()});
     add(SelectOutputs{value(), next_.add_value({kWidth, numerics_.activations, Rows::outputs})});
   }
 

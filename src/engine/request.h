@@ -16,6 +16,8 @@
 
 namespace quire {
 
+struct Adapter;
+
 struct SamplingParams {
   float temperature = 1;  // 0, or anything tiny, is greedy.
   int top_k = 0;          // 0 keeps all.
@@ -90,6 +92,8 @@ struct Request {
   // Set if and only if the model does not generate. `sampling` then plays no part, and there is one update.
   std::optional<Pooling> pooling;
   int32_t second_segment = INT32_MAX;  // Where the second text of a pair starts in the prompt.
+
+  std::shared_ptr<const Adapter> adapter;  // From read_adapter(). Null: the base model.
 
   // Called on the engine's thread, so it must only hand the update on. It may call submit() and cancel().
   std::function<void(Update)> on_update;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <span>
 
+#include "engine/adapter_plan.h"
+
 namespace quire {
 namespace {
 
@@ -61,6 +63,7 @@ void check_request(const Request& request, const EngineInfo& info) {
   const SamplingParams& s = request.sampling;
   if (request.prompt.empty()) fail("prompt is empty, but needs at least one token");
   check_tokens("prompt", request.prompt, info);
+  check_adapter(request, info);
   if (info.task != Task::generate) return check_pooling(request, info);
   if (request.pooling) fail("this model generates text, and gives no embeddings or scores");
   check_lengths(request, info);

@@ -11,6 +11,13 @@
 
 namespace quire {
 
+// Which of the equal parts of every layer a rank computes.
+struct Shard {
+  int index = 0;
+  int count = 1;
+  bool whole_experts = false;  // A rank has some of the experts, rather than a part of each.
+};
+
 // The choices, beside the checkpoint, that a program is recorded with.
 struct Numerics {
   DType dtype = DType::f32;
@@ -18,6 +25,7 @@ struct Numerics {
   DType cache = DType::f32;
   Task task = Task::generate;
   std::optional<int> max_length;  // An explicit --max-model-len, on which some kinds of RoPE depend.
+  Shard shard;
 };
 
 class Builder;

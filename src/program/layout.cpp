@@ -13,6 +13,7 @@ constexpr size_t kAlignment = 256;
 struct Lifetime {
   ValueId value = kNoValue;
   bool used = false;
+  bool rewritten = false;
   int first = -1;
   int last = std::numeric_limits<int>::max();
   size_t bytes = 0;
@@ -30,10 +31,17 @@ std::vector<Lifetime> find_lifetimes(Program& program) {
   };
   for (size_t index = 0; index < program.ops.size(); ++index) {
     const Operands operands = operands_of(program.ops[index]);
-    for (const ValueId* id : operands.outputs) use(*id).first = static_cast<int>(index);
+    for (const ValueId* id : operands.outputs) {
+      Lifetime& lifetime = use(*id);
+      lifetime.rewritten = lifetime.first >= 0;
+      if (!lifetime.rewritten) lifetime.first = static_cast<int>(index);
+    }
     for (const ValueId* id : operands.inputs) use(*id).last = static_cast<int>(index);
   }
   if (program.logits != kNoValue) use(program.logits).last = std::numeric_limits<int>::max();
+  for (Lifetime& lifetime : lifetimes) {
+    if (lifetime.rewritten) lifetime.last = std::numeric_limits<int>::max();
+  }
   std::erase_if(lifetimes, [](const Lifetime& lifetime) { return !lifetime.used; });
   return lifetimes;
 }
@@ -85,6 +93,8 @@ void lay_out(Program& program, int max_tokens, int max_outputs) {
     program.values[static_cast<size_t>(lifetime.value)].offset = lifetime.offset;
     program.arena_bytes = std::max(program.arena_bytes, lifetime.offset + lifetime.bytes);
   }
+  program.adapters.offset = program.arena_bytes;
+  program.arena_bytes = program.adapters.offset_of(program.adapters.slots);
   place_views(program);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -30,6 +31,7 @@ struct Embed {
   TensorPtr table;
   EmbedIndex index = EmbedIndex::token;
   ValueId out = kNoValue;
+  int first_row = 0;  // The table is one rank's rows, from this one. An index outside them gives zeros.
 };
 
 struct Add {
@@ -81,6 +83,23 @@ struct Linear {
   std::vector<TensorPtr> weights;
   std::vector<float> bias;
   Activation activation = Activation::none;
+  bool gated = false;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// Adds each token's LoRA adapter to what projections of `in` gave. For each target y = base + B * (scale * A * in),
+// with A, B and the scale from the slot of the token's sequence (program/adapters.h); y = base where it has none, or
+// none for this target. `out` is activation(y) for one target after another; or, if `gated`, there are two of one width
+// and out = activation(first y) * (second y). A backend may round scale * A * in to the type of `in`.
+struct Adapt {
+  static constexpr std::string_view kName = "adapt";
+  struct Target {
+    int index = 0;  // Into AdapterSpace::sites.
+    ValueId base = kNoValue;
+  };
+  std::vector<Target> targets;
+  Activation activation = Activation::none;  // One that fits in a Linear.
   bool gated = false;
   ValueId in = kNoValue;
   ValueId out = kNoValue;
@@ -147,6 +166,7 @@ struct Experts {
   ValueId in = kNoValue;
   ValueId routes = kNoValue;  // From Route.
   ValueId out = kNoValue;
+  int first_expert = 0;  // These are one rank's experts, from this one. A route to any other adds nothing.
 };
 
 // out[t] = scale times the cosines, then the sines, of float(position of t) * frequencies, in fp32.
@@ -189,7 +209,7 @@ struct Attention {
   float scale = 1;
   float soft_cap = 0;          // Of the scaled scores, as in Scale.
   std::vector<float> sinks;    // For each head, one more score in the softmax, whose value is zero.
-  bool bidirectional = false;  // Every sequence is then whole in its batch.
+  bool bidirectional = false;  // The sequence's last is the last of its run in the batch.
   ValueId query = kNoValue;
   ValueId out = kNoValue;
 };
@@ -229,6 +249,32 @@ struct DeltaRule {
   ValueId out = kNoValue;
 };
 
+// out[t] = in[t + BatchSequence::row_shift], where an earlier pass may have left `in`.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// Makes one value of the `in` that each of `ranks` holds: their sum, taken in that order in fp32, or else the parts
+// side by side, cut off at the width of `out`. Each of those ranks runs the same op. `out` is not a view.
+struct Combine {
+  static constexpr std::string_view kName = "combine";
+  std::vector<int> ranks;
+  bool sums = true;
+  bool first_only = false;  // Only the first of the ranks needs `out`, and the others' may hold anything.
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
+// Sends `in` to the rank `peer`, and receives `out` from it. Either may be absent, and neither is a view.
+struct Handover {
+  static constexpr std::string_view kName = "handover";
+  int peer = 0;
+  ValueId in = kNoValue;
+  ValueId out = kNoValue;
+};
+
 // out[i] = in[Batch::outputs[i]]
 struct SelectOutputs {
   static constexpr std::string_view kName = "select_outputs";
@@ -236,8 +282,9 @@ struct SelectOutputs {
   ValueId out = kNoValue;
 };
 
-using Op = std::variant<Embed, Add, Scale, Shuffle, Norm, Linear, HeadLinear, Gate, Route, Experts, Rotations,
-                        PrepareAttention, Attention, ShortConvolution, DeltaRule, SelectOutputs>;
+using Op =
+    std::variant<Embed, Add, Scale, Shuffle, Norm, Linear, Adapt, HeadLinear, Gate, Route, Experts, Rotations,
+                 PrepareAttention, Attention, ShortConvolution, DeltaRule, Gather, Combine, Handover, SelectOutputs>;
 
 std::string_view name_of(const Op& op);
 

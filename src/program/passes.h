@@ -14,7 +14,8 @@ void merge_projections(Program& program);
 void fuse(Program& program);
 
 // Places every value in one arena, at an offset that is a multiple of 256, reusing space once a value is dead. A value
-// that no op writes is live from the start and one that no op reads to the end, so a test can run a lone op.
+// that no op writes is live from the start and one that no op reads to the end, so a test can run a lone op. One that
+// is written twice passes between stages, and is live to the end too.
 void lay_out(Program& program, int max_tokens, int max_outputs);
 
 // Deals the caches into groups, each of one retention, that fill a page about equally.

@@ -11,6 +11,11 @@ Operands operands(Scale& op) { return {{&op.in}, {&op.out}}; }
 Operands operands(Shuffle& op) { return {{&op.left, &op.right}, {&op.out}}; }
 Operands operands(Norm& op) { return {{&op.in, &op.addend}, {&op.sum, &op.out}}; }
 Operands operands(Linear& op) { return {{&op.in}, {&op.out}}; }
+Operands operands(Adapt& op) {
+  Operands all{{&op.in}, {&op.out}};
+  for (Adapt::Target& target : op.targets) all.inputs.push_back(&target.base);
+  return all;
+}
 Operands operands(HeadLinear& op) { return {{&op.in}, {&op.out}}; }
 Operands operands(Route& op) { return {{&op.logits}, {&op.out}}; }
 Operands operands(Experts& op) { return {{&op.in, &op.routes}, {&op.out}}; }
@@ -20,6 +25,9 @@ Operands operands(PrepareAttention& op) { return {{&op.query, &op.key, &op.value
 Operands operands(Attention& op) { return {{&op.query}, {&op.out}}; }
 Operands operands(ShortConvolution& op) { return {{&op.in}, {&op.out}}; }
 Operands operands(DeltaRule& op) { return {{&op.query, &op.key, &op.value, &op.decay, &op.beta}, {&op.out}}; }
+Operands operands(Gather& op) { return {{&op.in}, {&op.out}}; }
+Operands operands(Combine& op) { return {{&op.in}, {&op.out}}; }
+Operands operands(Handover& op) { return {{&op.in}, {&op.out}}; }
 Operands operands(SelectOutputs& op) { return {{&op.in}, {&op.out}}; }
 
 std::string describe(const Tensor& tensor) {
@@ -48,6 +56,9 @@ std::string constants(const Norm& op) {
 std::string constants(const Linear& op) {
   return fmt::format("{}bias {} activation {} gated {}", describe(op.weights), op.bias.size(),
                      static_cast<int>(op.activation), op.gated);
+}
+std::string constants(const Adapt& op) {
+  return fmt::format("activation {} gated {}", static_cast<int>(op.activation), op.gated);
 }
 std::string constants(const HeadLinear& op) { return describe(op.weights); }
 std::string constants(const Gate& op) { return fmt::format("activation {}", static_cast<int>(op.activation)); }
@@ -78,6 +89,9 @@ std::string constants(const ShortConvolution& op) { return fmt::format("state {}
 std::string constants(const DeltaRule& op) {
   return fmt::format("state {} heads {} {}", op.state, op.key_heads, op.value_heads);
 }
+std::string constants(const Gather& /*op*/) { return {}; }
+std::string constants(const Combine& op) { return fmt::format("{} ranks, sums {}", op.ranks.size(), op.sums); }
+std::string constants(const Handover& op) { return fmt::format("peer {}", op.peer); }
 std::string constants(const SelectOutputs& /*op*/) { return {}; }
 
 std::string describe(const Program& program, const std::vector<ValueId*>& ids) {

@@ -54,6 +54,10 @@ class CpuCompiler final : public Compiler {
             .kernels = std::move(selection.choices)};
   }
 
+  std::vector<KernelOffer> offers(const Program& program) const override {
+    return offers_of(kernel_table(), program, device_.tier());
+  }
+
   std::unique_ptr<Executable> compile(const Program& program, const CompileOptions& options, Buffer& cache) override {
     Setup setup{program, options, device_.tier(), device_.queue().threads()};
     Selection selection = select_kernels(setup);

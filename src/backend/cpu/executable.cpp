@@ -10,7 +10,9 @@ CpuExecutable::CpuExecutable(CpuDevice& device, const Setup& setup, std::vector<
       max_tokens_(static_cast<size_t>(setup.program.max_tokens)),
       max_outputs_(static_cast<size_t>(setup.program.max_outputs)),
       kernels_(std::move(kernels)),
+      stages_(stages_of(setup.program)),
       arena_(setup.program.arena_bytes),
+      adapters_(setup.program.adapters),
       scratch_(setup.scratch_bytes),
       cache_(bytes_of(cache)),
       page_bytes_(page_plan(setup.program).page_bytes),
@@ -45,6 +47,7 @@ void CpuExecutable::run_forward(Batch& batch, ThreadPool& pool) {
   for (TokenId& token : batch.tokens) {
     if (token < 0) token = picked_.at(~token);
   }
+  adapters_.load(batch, bytes_of(arena_).data());
   positions_.clear();
   sequences_.clear();
   for (const BatchSequence& sequence : batch.sequences) {
@@ -55,7 +58,8 @@ void CpuExecutable::run_forward(Batch& batch, ThreadPool& pool) {
     }
   }
   const Step step{batch, positions_, bytes_of(arena_).data(), cache_, scratch_.data(), pool, sequences_};
-  for (const auto& kernel : kernels_) kernel->run(step);
+  const Stage stage = stages_.at(static_cast<size_t>(batch.stage));
+  for (size_t op = stage.first_op; op < stage.end_op; ++op) kernels_[op]->run(step);
 }
 
 void CpuExecutable::run_sample(const SampleBatch& batch, ThreadPool& pool) {

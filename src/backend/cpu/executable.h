@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cpu/adapt.h"
 #include "backend/cpu/device.h"
 #include "backend/cpu/kernel.h"
 #include "backend/cpu/sampler.h"
@@ -31,7 +32,9 @@ class CpuExecutable final : public Executable {
 
   // Only the queue's tasks touch these, except that collect() takes result_ once its task is done.
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<Stage> stages_;
   CpuBuffer arena_;
+  SlotPlaces adapters_;
   Pages scratch_;
   std::span<std::byte> cache_;
   size_t page_bytes_;

@@ -45,6 +45,7 @@ class ExpertsKernel final : public Kernel {
         arena_offset_(round_up(projections_.scratch_bytes(), size_t{4096})),
         limit_(op.limit),
         weigh_input_(op.weigh_input),
+        first_expert_(op.first_expert),
         in_(setup.program.value(op.in)),
         routes_(setup.program.value(op.routes)),
         out_(setup.program.value(op.out)) {
@@ -61,7 +62,8 @@ class ExpertsKernel final : public Kernel {
       std::fill_n(step.matrix(out_).row(token), out_.width, 0.0F);
       const float* route = routes.row(token);
       for (int slot = 0; slot < slots; ++slot) {
-        visits.at(static_cast<size_t>(route[slot])).push_back({token, route[slots + slot]});
+        const int expert = static_cast<int>(route[slot]) - first_expert_;
+        if (expert >= 0 && expert < std::ssize(visits)) visits[expert].push_back({token, route[slots + slot]});
       }
     }
     for (size_t expert = 0; expert < visits.size(); ++expert) {
@@ -103,6 +105,7 @@ class ExpertsKernel final : public Kernel {
   size_t arena_offset_;  // Of the stages, in the scratch space.
   float limit_;
   bool weigh_input_;
+  int first_expert_;
   ValueInfo in_;
   ValueInfo routes_;
   ValueInfo out_;

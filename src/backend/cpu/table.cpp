@@ -1,6 +1,8 @@
 #include <vector>
 
+#include "backend/cpu/adapt.h"
 #include "backend/cpu/ops.h"
+#include "backend/cpu/rank_ops.h"
 
 namespace quire::cpu {
 namespace {
@@ -34,6 +36,7 @@ constexpr Entry portable_row(std::string_view name, MakeKernel make, std::string
   vector_row<Tier::tier, Norm, make_norm, tier::kRowKernels>("norm." #tier, "fp32, summed in 16 lanes"),              \
   vector_row<Tier::tier, Scale, make_scale, tier::kRowKernels>("scale." #tier, "fp32"),                               \
   vector_row<Tier::tier, Gate, make_gate, tier::kRowKernels>("gate." #tier, "fp32"),                                  \
+  vector_row<Tier::tier, Adapt, make_adapt, tier::kAdapterKernels>("adapt." #tier, "fp32, summed in 16 lanes"),       \
   vector_row<Tier::tier, Experts, make_experts, tier::kRowKernels>("experts." #tier, "one expert at a time"),         \
   vector_row<Tier::tier, PrepareAttention, make_prepare_attention, tier::kRowKernels>(                                \
       "prepare_attention." #tier, "fp32, rounded into the cache"),                                                    \
@@ -51,6 +54,9 @@ constexpr Entry kRows[] = {
     portable_row<HeadLinear>("head_linear.portable", make_head_linear, "one head at a time"),
     portable_row<Route>("route.portable", make_route, "fp32"),
     portable_row<Rotations>("rotations.portable", make_rotations, "angles reduced in fp64"),
+    portable_row<Gather>("gather.portable", make_gather, "a copy"),
+    portable_row<Combine>("combine.portable", make_combine, "MPI moves the parts, and this adds them in rank order"),
+    portable_row<Handover>("handover.portable", make_handover, "MPI moves the rows"),
     portable_row<SelectOutputs>("select_outputs.portable", make_select_outputs, "a copy"),
     QUIRE_VECTOR_ROWS(portable),
 #if defined(__x86_64__)

@@ -16,6 +16,10 @@ class CudaCompiler final : public Compiler {
     return make_plan(program, options, device_.capabilities(), device_.info().description).summary;
   }
 
+  std::vector<KernelOffer> offers(const Program& program) const override {
+    return offers_of(kernel_table(), program, device_.capabilities());
+  }
+
   std::unique_ptr<Executable> compile(const Program& program, const CompileOptions& options, Buffer& cache) override {
     device_.select();
     return std::make_unique<CudaExecutable>(device_, program, options, cache, upload_threads_);
@@ -31,6 +35,10 @@ class CudaCompiler final : public Compiler {
 Backend open(const BackendOptions& options, int device_index) {
   constexpr int kThreadsToFillLink = 16;
   const int threads = options.threads > 0 ? options.threads : std::min(cpu::usable_threads(), kThreadsToFillLink);
+  // A host's ranks take its cards in turn, from the one that is named.
+  if (int cards = 0; cudaGetDeviceCount(&cards) == cudaSuccess && device_index < cards) {
+    device_index = (device_index + options.parallel.rank_on_host) % cards;
+  }
   auto device = std::make_unique<CudaDevice>(options, device_index);
   auto compiler = std::make_unique<CudaCompiler>(*device, threads);
   return {std::move(device), std::move(compiler)};

@@ -20,7 +20,7 @@ size_t message_bytes(size_t tokens, size_t outputs, size_t decode_items, size_t 
 }  // namespace
 
 BatchSender::BatchSender(const CudaDevice& device, const Program& program, const CompileOptions& options, Pages pages,
-                         const int32_t* sampled)
+                         const int32_t* sampled, Buffer& arena)
     : queue_(device.queue()),
       max_tokens_(program.max_tokens),
       max_outputs_(program.max_outputs),
@@ -30,7 +30,8 @@ BatchSender::BatchSender(const CudaDevice& device, const Program& program, const
       sampled_(sampled),
       capacity_(device_bytes(program, options, device.capabilities(), pages.in_state)),
       message_(allocate_device(capacity_ + Staging::kPaddingBytes)),
-      schedule_(program, options, device.capabilities()) {}
+      schedule_(program, options, device.capabilities()),
+      adapters_(program.adapters, static_cast<std::byte*>(arena.handle())) {}
 
 size_t BatchSender::device_bytes(const Program& program, const CompileOptions& options, const Capabilities& device,
                                  int state_pages) {
@@ -38,7 +39,9 @@ size_t BatchSender::device_bytes(const Program& program, const CompileOptions& o
                            2 * static_cast<size_t>(state_pages);
   const int items = AttentionSchedule(program, options, device).decode_bound(program.max_tokens);
   return message_bytes(static_cast<size_t>(program.max_tokens), static_cast<size_t>(program.max_outputs),
-                       static_cast<size_t>(items), static_cast<size_t>(options.max_sequences) * own_pages);
+                       static_cast<size_t>(items), static_cast<size_t>(options.max_sequences) * own_pages) +
+         AdapterSender::message_bytes(program.adapters.slots, static_cast<size_t>(program.max_tokens),
+                                      static_cast<size_t>(program.max_outputs));
 }
 
 // A stray index would end the whole CUDA context, and with it every request.
@@ -85,7 +88,8 @@ BatchSender::Sent BatchSender::send(const Batch& batch) {
   const size_t sequences = std::max(padded, batch.sequences.size());
   const size_t decode_items =
       graph > 0 ? static_cast<size_t>(schedule_.decode_bound(graph)) : schedule_.decode().size();
-  const size_t bytes = message_bytes(tokens, outputs, decode_items, batch.pages.size());
+  const size_t bytes =
+      message_bytes(tokens, outputs, decode_items, batch.pages.size()) + adapters_.message_bytes(tokens, outputs);
   if (bytes > capacity_) {
     fail(ErrorKind::internal, "a batch lists {} pages, more than its sequences can have", batch.pages.size());
   }
@@ -109,6 +113,8 @@ BatchSender::Sent BatchSender::send(const Batch& batch) {
            .decode_count = static_cast<int>(decode_items),
            .prefill_count = static_cast<int>(schedule_.prefill().size())};
   const int32_t* output_rows = pad(batch.outputs, outputs);
+  adapters_.load(batch, queue_.stream);
+  const AdapterWork* adapters = adapters_.append(batch, tokens, outputs, staging_);
   const BatchTokens sent{.ids = pad(batch.tokens, tokens),
                          .sampled = sampled_,
                          .positions = positions.device,
@@ -123,7 +129,9 @@ BatchSender::Sent BatchSender::send(const Batch& batch) {
            .sequences = static_cast<int>(sequences),
            .batch = sent,
            .output_rows = output_rows,
-           .attention = &work_},
+           .attention = &work_,
+           .stage = batch.stage,
+           .adapters = adapters},
           graph > 0};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/adapters/sender.h"
 #include "backend/cuda/attention/schedule.h"
 #include "backend/cuda/device.h"
 #include "backend/cuda/staging.h"
@@ -16,7 +17,7 @@ class BatchSender {
   };
 
   BatchSender(const CudaDevice& device, const Program& program, const CompileOptions& options, Pages pages,
-              const int32_t* sampled);
+              const int32_t* sampled, Buffer& arena);
 
   static size_t device_bytes(const Program& program, const CompileOptions& options, const Capabilities& device,
                              int state_pages);
@@ -45,6 +46,7 @@ class BatchSender {
   Staging staging_;
   AttentionSchedule schedule_;
   AttentionWork work_;
+  AdapterSender adapters_;
 };
 
 }  // namespace quire::cuda

@@ -7,7 +7,8 @@ CudaExecutable::CudaExecutable(const CudaDevice& device, const Program& program,
     : device_(device),
       program_(device, program, options, cache, upload_threads),
       sampler_(device.queue(), program_.logits(), program.max_outputs),
-      sender_(device, program, options, {program_.cache_pages(), program_.state_pages()}, sampler_.sampled()) {}
+      sender_(device, program, options, {program_.cache_pages(), program_.state_pages()}, sampler_.sampled(),
+              program_.arena()) {}
 
 // A step may still be using the memory that is about to be freed.
 CudaExecutable::~CudaExecutable() { cudaStreamSynchronize(device_.queue().stream); }
@@ -19,7 +20,7 @@ void CudaExecutable::forward(const Batch& batch) {
     program_.launch(step);
     return;
   }
-  Graph& graph = graphs_[step.tokens];
+  Graph& graph = graphs_[{step.stage, step.tokens}];
   if (!graph) graph = capture(step);
   check(cudaGraphLaunch(graph.get(), step.queue.stream), "launching a CUDA graph");
 }

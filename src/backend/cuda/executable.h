@@ -28,7 +28,8 @@ class CudaExecutable final : public Executable {
   LoadedProgram program_;
   Sampler sampler_;
   BatchSender sender_;
-  std::map<int, Graph> graphs_;  // By tokens. Each is captured when first needed, which takes a few milliseconds.
+  // By stage and tokens. Each is captured when first needed, which takes a few milliseconds.
+  std::map<std::pair<int, int>, Graph> graphs_;
 };
 
 }  // namespace quire::cuda

@@ -92,6 +92,7 @@ std::span<const Kernel> attention_kernels();
 std::span<const Kernel> grouped_kernels();  // Experts and HeadLinear
 std::span<const Kernel> recurrent_kernels();
 std::span<const Kernel> latent_kernels();
+std::span<const Kernel> adapter_kernels();
 
 // The versions of the libraries whose arithmetic the kernels depend on, for the fingerprint. May be empty.
 std::string gemm_library_versions();

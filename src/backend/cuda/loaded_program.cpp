@@ -69,7 +69,7 @@ class ProgramLoader final : public Loader {
 
 LoadedProgram::LoadedProgram(const CudaDevice& device, const Program& program, const CompileOptions& options,
                              Buffer& cache, int upload_threads)
-    : arena_(program.arena_bytes) {
+    : arena_(program.arena_bytes), stages_(stages_of(program)) {
   const Plan plan = make_plan(program, options, device.capabilities(), device.info().description);
   ProgramLoader loader(device, program, options, plan, {arena_, cache, allocations_}, upload_threads);
   for (size_t i = 0; i < program.ops.size(); ++i) {
@@ -85,7 +85,8 @@ LoadedProgram::LoadedProgram(const CudaDevice& device, const Program& program, c
 }
 
 void LoadedProgram::launch(const Step& step) const {
-  for (const LoadedOp& op : ops_) {
+  const Stage stage = stages_.at(static_cast<size_t>(step.stage));
+  for (const LoadedOp& op : std::span(ops_).subspan(stage.first_op, stage.end_op - stage.first_op)) {
     if ((op.per_output ? step.outputs : step.tokens) > 0) op.launch(step);
   }
 }

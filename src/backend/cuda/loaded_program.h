@@ -27,6 +27,7 @@ class LoadedProgram {
   CudaBuffer arena_;
   std::vector<DeviceBytes> allocations_;
   std::vector<LoadedOp> ops_;
+  std::vector<Stage> stages_;
   Matrix logits_;
   int cache_pages_ = 0;
   int state_pages_ = 0;

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/attention/operands.h"
 #include "backend/cuda/batch_sender.h"
+#include "backend/cuda/ranks/table.h"
 #include "backend/cuda/sampling/sampler.h"
 
 namespace quire::cuda {
@@ -31,7 +32,7 @@ std::span<const Kernel> kernel_table() {
   static const std::vector<Kernel> table = [] {
     std::vector<Kernel> all;
     for (const auto part : {gemm_kernels(), row_kernels(), attention_kernels(), grouped_kernels(), recurrent_kernels(),
-                            latent_kernels()}) {
+                            latent_kernels(), rank_kernels(), adapter_kernels()}) {
       all.insert(all.end(), part.begin(), part.end());
     }
     return all;

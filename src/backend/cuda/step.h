@@ -37,6 +37,7 @@ struct BatchTokens {
 };
 
 struct AttentionWork;
+struct AdapterWork;
 
 // One forward pass. Its launches may be captured in a graph and replayed for other batches with the same counts, so a
 // launcher must not allocate, synchronise or read device memory. Under a graph the last rows are padding, with token 0
@@ -49,6 +50,8 @@ struct Step {
   BatchTokens batch;
   const int32_t* output_rows = nullptr;
   const AttentionWork* attention = nullptr;
+  int stage = 0;
+  const AdapterWork* adapters = nullptr;
 
   int rows(const Matrix& matrix) const { return matrix.per_output ? outputs : tokens; }
 };

@@ -30,7 +30,7 @@ class GgufImporter final : public Importer {
   TensorPtr matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
                    MatrixRole /*role*/) const override {
     const Location place = locate(family_, store, name);
-    if (place.how.compose != nullptr) return place.how.compose(store, place.layer, config_, rows, columns);
+    if (place.how.compose != nullptr) return place.how.compose(store, name, place.layer, config_, rows, columns);
     const StoredTensor stored = take(store, place);
     // GGUF may leave out an axis of one.
     if (rows * place.how.parts != 1 || stored.shape != Shape{columns}) {

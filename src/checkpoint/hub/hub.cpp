@@ -50,6 +50,10 @@ HubName parse_name(const std::string& model) {
 
 fs::path hf_home() { return environment_path("HF_HOME", user_cache_folder() / "huggingface"); }
 
+fs::path cache_of(const fs::path& download_dir) {
+  return download_dir.empty() ? environment_path("HF_HUB_CACHE", hf_home() / "hub") : download_dir;
+}
+
 bool is_offline() {
   const std::string value = lower_case(environment("HF_HUB_OFFLINE"));
   return value == "1" || value == "on" || value == "yes" || value == "true";
@@ -247,11 +251,16 @@ fs::path fetch_safetensors(Repository& repository, bool dummy_weights) {
 
 }  // namespace
 
+fs::path fetch_adapter_from_hub(const std::string& name, const fs::path& download_dir) {
+  Repository repository(parse_name(name), "main", cache_of(download_dir));
+  for (const char* file : {"adapter_config.json", "adapter_model.safetensors"}) repository.fetch(file);
+  repository.record_revision();
+  return repository.snapshot();
+}
+
 fs::path fetch_from_hub(const CheckpointOptions& options) {
   const HubName name = parse_name(options.model);
-  const fs::path cache =
-      options.download_dir.empty() ? environment_path("HF_HUB_CACHE", hf_home() / "hub") : options.download_dir;
-  Repository repository(name, options.revision.empty() ? "main" : options.revision, cache);
+  Repository repository(name, options.revision.empty() ? "main" : options.revision, cache_of(options.download_dir));
   fs::path path = !name.tag.empty() || holds_only_gguf(repository.names())
                       ? fetch_gguf(repository, name.tag, options.dummy_weights)
                       : fetch_safetensors(repository, options.dummy_weights);

@@ -10,4 +10,7 @@ namespace quire {
 // or the first shard of its GGUF file.
 std::filesystem::path fetch_from_hub(const CheckpointOptions& options);
 
+// The same for the PEFT adapter `name`, at its main branch.
+std::filesystem::path fetch_adapter_from_hub(const std::string& name, const std::filesystem::path& download_dir);
+
 }  // namespace quire

@@ -44,6 +44,8 @@ void describe_tensor(const Config& entry, std::span<const std::byte> data, Store
   tensor.bytes = data.subspan(offsets[0], size);
 }
 
+}  // namespace
+
 std::vector<StoredTensor> read_shard(const fs::path& path) {
   constexpr uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
   constexpr size_t kPrefix = sizeof(uint64_t);
@@ -69,8 +71,6 @@ std::vector<StoredTensor> read_shard(const fs::path& path) {
   }
   return tensors;
 }
-
-}  // namespace
 
 TensorStore read_folder(const fs::path& folder) {
   const SafetensorsFiles files =

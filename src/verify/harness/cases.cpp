@@ -65,6 +65,8 @@ std::vector<Case> row_cases(Precision precision) {
   for (const int width : {3, 64, 333, 4104}) {
     Draft add(fmt::format("add of {}", width), precision);
     cases.push_back(add.with(Add{add.value(width), add.value(width), add.value(width)}));
+    Draft gather(fmt::format("gather of {}", width), precision);
+    cases.push_back(gather.with(Gather{gather.value(width), gather.value(width)}));
     Draft select(fmt::format("select_outputs of {}", width), precision);
     cases.push_back(select.with(SelectOutputs{select.value(width), select.value(width, Rows::outputs)}));
     for (const NormKind kind : {NormKind::rms, NormKind::layer}) {

@@ -7,6 +7,7 @@
 #include "backend/sampling_math.h"
 #include "base/checked.h"
 #include "program/passes.h"
+#include "verify/harness/adapter_cases.h"
 
 namespace quire::harness {
 namespace {
@@ -124,10 +125,15 @@ Results<float> run(Backend& backend, const Case& test, int chunk) {
   const auto executable = backend.compiler->compile(program, options, *cache);
 
   const Ends ends = ends_of(program);
+  const std::vector<AdapterLoad> adapters = adapter_loads(program.adapters);
   Results<float> results;
   for (const ValueId id : ends.outputs) results[id].resize(static_cast<size_t>(tokens) * program.value(id).width);
   for (int position = 0; position < longest; position += chunk) {
-    const Pass pass = make_pass(test.lengths, position, chunk, paging);
+    Pass pass = make_pass(test.lengths, position, chunk, paging);
+    pass.batch.adapter_loads = adapters;  // They lie in the arena, which is overwritten each time.
+    for (BatchSequence& run : pass.batch.sequences) {
+      if (!adapters.empty()) run.adapter = adapter_of(pass.tokens[run.first_token].sequence);
+    }
     std::vector<std::byte> arena = arena_with_inputs(program, ends, pass);
     device.upload(executable->arena(), 0, arena);
     executable->forward(pass.batch);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "program/passes.h"
+#include "verify/harness/adapter_cases.h"
 
 namespace quire::harness {
 namespace {
@@ -67,6 +68,7 @@ class Interpreter {
 
   void run(int sequence, int position) {
     position_ = position;
+    sequence_ = sequence;
     token_ = token_at(sequence, position);
     for (const ValueId id : inputs_) {
       const std::vector<float> numbers = input_row(program_, id, sequence, position);
@@ -103,7 +105,10 @@ class Interpreter {
 
   void apply(const Embed& op) {
     const int indices[] = {token_, position_, position_ >= kSecondSegment ? 1 : 0};
-    const float* row = &decoded(op.table)[indices[static_cast<int>(op.index)] * op.table->columns()];
+    const int index = indices[static_cast<int>(op.index)] - op.first_row;
+    values_[op.out].assign(op.table->columns(), 0);
+    if (index < 0 || index >= op.table->rows()) return;
+    const float* row = &decoded(op.table)[index * op.table->columns()];
     values_[op.out].assign(row, row + op.table->columns());
   }
 
@@ -194,7 +199,9 @@ class Interpreter {
     const Row routes = read(op.routes);
     Row sum(program_.value(op.out).width);
     for (size_t slot = 0; slot < routes.size() / 2; ++slot) {
-      const Experts::Expert& expert = op.experts.at(static_cast<size_t>(routes[slot]));
+      const int index = static_cast<int>(routes[slot]) - op.first_expert;
+      if (index < 0 || index >= std::ssize(op.experts)) continue;
+      const Experts::Expert& expert = op.experts[index];
       const double weight = routes[routes.size() / 2 + slot];
       Row in = read(op.in);
       for (double& number : in) number *= op.weigh_input ? weight : 1;
@@ -320,6 +327,30 @@ class Interpreter {
     values_[op.out] = out;
   }
 
+  void apply(const Gather& op) { values_[op.out] = read(op.in); }
+
+  // A case has one rank, which these ops name as often as they like.
+  void apply(const Combine& op) {
+    const Row in = read(op.in);
+    Row out(program_.value(op.out).width);
+    for (size_t i = 0; i < out.size(); ++i)
+      out[i] = in[i % in.size()] * static_cast<double>(op.sums ? op.ranks.size() : 1);
+    values_[op.out] = out;
+  }
+
+  void apply(const Handover& op) { values_[op.out] = read(op.in); }
+
+  void apply(const Adapt& op) {
+    Row y;
+    for (const Adapt::Target& target : op.targets) {
+      Row own = read(target.base);
+      add_adapter(program_.adapters, adapter_of(sequence_), target.index, read(op.in), own);
+      y.insert(y.end(), own.begin(), own.end());
+    }
+    Row& out = values_[op.out] = Row(program_.value(op.out).width);
+    for (size_t i = 0; i < out.size(); ++i) out[i] = activate(op.activation, y[i]) * (op.gated ? y[out.size() + i] : 1);
+  }
+
   void apply(const SelectOutputs& op) { values_[op.out] = read(op.in); }
 
   const Program& program_;
@@ -330,6 +361,7 @@ class Interpreter {
   std::vector<std::vector<Row>> states_;
   std::map<const Tensor*, std::vector<float>> decoded_;
   int position_ = 0;
+  int sequence_ = 0;
   TokenId token_ = 0;
 };
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "verify/harness/adapter_cases.h"
+#include "verify/harness/rank_cases.h"
+
 namespace quire::harness {
 
 std::vector<Case> wide_suite() {
@@ -10,6 +13,10 @@ std::vector<Case> wide_suite() {
     for (Case& test : weight_cases({.dtype = dtype})) cases.push_back(std::move(test));
   }
   for (Case& test : block_cases({})) cases.push_back(std::move(test));
+  std::ranges::move(rank_cases({}), std::back_inserter(cases));
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    std::ranges::move(adapter_cases({.dtype = dtype}), std::back_inserter(cases));
+  }
   for (Case& test : expert_encoding_cases({.dtype = DType::bf16})) cases.push_back(std::move(test));
   // These cross a page, every size of tile, a block of rows and two segments.
   const AttentionShape shapes[] = {
@@ -47,6 +54,8 @@ std::vector<Case> narrow_suite(bool has_bfloat16) {
     std::ranges::move(row_cases(precision), std::back_inserter(cases));
     std::ranges::move(weight_cases(precision), std::back_inserter(cases));
     std::ranges::move(block_cases(precision), std::back_inserter(cases));
+    std::ranges::move(rank_cases(precision), std::back_inserter(cases));
+    std::ranges::move(adapter_cases(precision), std::back_inserter(cases));
     std::ranges::move(expert_encoding_cases(precision), std::back_inserter(cases));
     for (const AttentionShape& shape : shapes) {
       cases.push_back(attention_case(precision, dtype, shape));

@@ -44,6 +44,8 @@ class Lookup final : public Kernel {
       : table_(matrix_for({op.table}, false, panels.panel_rows, setup)),
         routines_(floats.routines(table_->packed().format)),
         index_(op.index),
+        first_row_(op.first_row),
+        rows_(op.table->rows()),
         out_(setup.program.value(op.out)) {
     setup.scratch_bytes = std::max(setup.scratch_bytes, setup.threads * kMaxTileBytes);
   }
@@ -53,7 +55,12 @@ class Lookup final : public Kernel {
   void run(const Step& step) const override {
     const Matrix out = step.matrix(out_);
     step.pool.for_each(out.rows, [&](int token, int thread) {
-      decode_row(step.index_of(token, index_), step.scratch + thread * kMaxTileBytes, out.row(token));
+      const int row = step.index_of(token, index_) - first_row_;
+      if (row < 0 || row >= rows_) {
+        std::fill_n(out.row(token), out.width, 0.0F);
+      } else {
+        decode_row(row, step.scratch + thread * kMaxTileBytes, out.row(token));
+      }
     });
   }
 
@@ -76,6 +83,8 @@ class Lookup final : public Kernel {
   std::shared_ptr<PackedMatrix> table_;
   Routines routines_;
   EmbedIndex index_;
+  int first_row_;
+  int64_t rows_;
   ValueInfo out_;
 };
 

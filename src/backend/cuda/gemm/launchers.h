@@ -86,7 +86,8 @@ void launch_gather(const Queue& queue, const Matrix& from, const int32_t* order,
 // multiple of 8.
 void launch_quantise(const Queue& queue, const Matrix& from, int tokens, const Matrix& to, float* scales);
 
-void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index,
-                  const Matrix& out);
+// The table holds `rows` rows from `first_row`.
+void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index, int first_row,
+                  int rows, const Matrix& out);
 
 }  // namespace quire::cuda::gemm

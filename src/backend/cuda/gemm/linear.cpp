@@ -106,6 +106,11 @@ struct Leader {
   }
 };
 
+Leader& latest_leader(Loader& loader) {
+  static constexpr char kKey = 0;
+  return *loader.shared<Leader>(&kKey, [] { return std::make_shared<Leader>(); });
+}
+
 class LoadedLinear {
  public:
   LoadedLinear(const Linear& linear, Arithmetic arithmetic, const Weights& weights, Loader& loader)
@@ -141,8 +146,7 @@ class LoadedLinear {
 
  private:
   void join_leader(const Linear& linear, Loader& loader) {
-    static constexpr char kKey = 0;
-    Leader& latest = *loader.shared<Leader>(&kKey, [] { return std::make_shared<Leader>(); });
+    Leader& latest = latest_leader(loader);
     if (latest.leads(linear, loader.program())) leader_ = latest;
     latest = {&linear, product_, route_.ring_tokens};
   }
@@ -213,6 +217,12 @@ void plan_linear(const Linear& linear, Arithmetic arithmetic, Planner& planner) 
   planner.weight_bytes += linear.bias.size() * sizeof(float);
   planner.need_scratch(route.scratch.bytes);
   if (route.uses_library()) planner.shared_overhead["cuBLASLt"] = kLibraryOverheadBytes;
+}
+
+int rows_run_beside(const Op& next, ValueId in, Loader& loader) {
+  const Leader& latest = latest_leader(loader);
+  const bool is_before = latest.linear != nullptr && latest.linear == std::get_if<Linear>(std::prev(&next));
+  return is_before && latest.linear->in == in ? latest.ring_tokens : 0;
 }
 
 Launch load_linear(const Linear& linear, Arithmetic arithmetic, Loader& loader) {

@@ -14,4 +14,8 @@ enum class Arithmetic : uint8_t {
 void plan_linear(const Linear& linear, Arithmetic arithmetic, Planner& planner);
 Launch load_linear(const Linear& linear, Arithmetic arithmetic, Loader& loader);
 
+// If the op before `next` is a Linear of `in`: up to how many rows it uses no scratch space, and lets a later kernel
+// start only once `in` is complete. Otherwise 0.
+int rows_run_beside(const Op& next, ValueId in, Loader& loader);
+
 }  // namespace quire::cuda::gemm

@@ -76,15 +76,17 @@ __global__ void __launch_bounds__(kThreads) simt_kernel(const Product product) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    embed_kernel(const PackedMatrix table, const int32_t* order, BatchTokens batch, EmbedIndex index, Matrix out) {
+    embed_kernel(const PackedMatrix table, const int32_t* order, BatchTokens batch, EmbedIndex index, int first_row,
+                 int rows, Matrix out) {
   allow_next_kernel();
   wait_for_inputs();
   const int token = blockIdx.x;
   int row = index == EmbedIndex::token ? batch.id(token) : batch.positions[token];
   if (index == EmbedIndex::segment) row = batch.segment(token);
+  row -= first_row;
   for (int first = threadIdx.x * kStepColumns; first < table.columns; first += kThreads * kStepColumns) {
-    float values[kStepColumns];
-    decode_step(table, row, first, values);
+    float values[kStepColumns] = {};
+    if (row >= 0 && row < rows) decode_step(table, row, first, values);
 #pragma unroll
     for (int i = 0; i < kStepColumns; ++i) {
       const int column = first + i;
@@ -101,9 +103,10 @@ void launch_simt(const Queue& queue, const Product& product) {
   launch(queue, simt_kernel, {grid, kThreads}, product);
 }
 
-void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index,
-                  const Matrix& out) {
-  launch(step.queue, embed_kernel, {dim3(step.tokens), kThreads}, table, order, step.batch, index, out);
+void launch_embed(const Step& step, const PackedMatrix& table, const int32_t* order, EmbedIndex index, int first_row,
+                  int rows, const Matrix& out) {
+  launch(step.queue, embed_kernel, {dim3(step.tokens), kThreads}, table, order, step.batch, index, first_row, rows,
+         out);
 }
 
 }  // namespace quire::cuda::gemm

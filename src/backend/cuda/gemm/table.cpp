@@ -52,7 +52,8 @@ Launch load_embed(const Op& op, Loader& loader) {
   const auto& embed = std::get<Embed>(op);
   const gemm::Weights weights({embed.table}, false, loader.program(), loader.capabilities());
   return [table = weights.load(loader), order = weights.load_column_order(loader), index = embed.index,
-          out = loader.matrix(embed.out)](const Step& step) { gemm::launch_embed(step, table, order, index, out); };
+          first_row = embed.first_row, rows = static_cast<int>(embed.table->rows()), out = loader.matrix(embed.out)](
+             const Step& step) { gemm::launch_embed(step, table, order, index, first_row, rows, out); };
 }
 
 constexpr Kernel kKernels[] = {

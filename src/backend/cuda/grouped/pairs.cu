@@ -77,6 +77,7 @@ __global__ void gather_pairs(const __grid_constant__ Grouping grouping, PairRows
                              PairRows to) {
   allow_next_kernel();
   wait_for_inputs();
+  if (matrix_of(grouping, blockIdx.x) == grouping.matrices) return;
   const int width = to.rows.width;
   const Bits* source = static_cast<const Bits*>(from.rows.data) + start_of(from, grouping, blockIdx.x);
   Bits* target = static_cast<Bits*>(to.rows.data) + start_of(to, grouping, blockIdx.x);
@@ -101,17 +102,20 @@ __global__ void sum_pairs(const __grid_constant__ Grouping grouping, PairRows fr
   for (int first = 0; first < grouping.slots; first += kInFlight) {
     Chunk<kType> chunks[kInFlight];
     float factors[kInFlight];
+    bool counts[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int slot = min(first + i, grouping.slots - 1);
       chunks[i] = *reinterpret_cast<const Chunk<kType>*>(terms + slot * from.step);
       factors[i] = weighs ? __uint_as_float(weights[slot]) : 1.0F;
+      counts[i] =
+          first + i < grouping.slots && matrix_of(grouping, blockIdx.x * grouping.slots + slot) < grouping.matrices;
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
 #pragma unroll
       for (int c = 0; c < kChunk; ++c) {
-        sums[c] = first + i < grouping.slots ? fmaf(factors[i], chunks[i][c], sums[c]) : sums[c];
+        sums[c] = counts[i] ? fmaf(factors[i], chunks[i][c], sums[c]) : sums[c];
       }
     }
   }

@@ -13,16 +13,19 @@ __device__ __forceinline__ float route_of(const Grouping& grouping, int pair, in
   return __uint_as_float(element<DType::f32>(grouping.routes, pair / grouping.slots, column));
 }
 
+// `matrices` where the pair's expert is another rank's.
 __device__ __forceinline__ int matrix_of(const Grouping& grouping, int pair) {
   if (grouping.routes.data == nullptr) return pair % grouping.slots;
-  return min(__float2uint_rz(route_of(grouping, pair, 0)), grouping.matrices - 1U);
+  const unsigned own = __float2uint_rz(route_of(grouping, pair, 0)) - static_cast<unsigned>(grouping.first_expert);
+  return min(own, static_cast<unsigned>(grouping.matrices));
 }
 
 __device__ __forceinline__ Group group_at(const Grouping& grouping, int index) {
   if (grouping.is_sorted()) return grouping.groups[index];
   const int token = index / grouping.slots * grouping.group_size;
   const int first = token * grouping.slots + index % grouping.slots;
-  return {matrix_of(grouping, first), first, min(grouping.group_size, grouping.tokens - token)};
+  const int matrix = matrix_of(grouping, first);
+  return {matrix, first, matrix < grouping.matrices ? min(grouping.group_size, grouping.tokens - token) : 0};
 }
 
 // Past the group's end it repeats the last.

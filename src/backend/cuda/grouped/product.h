@@ -30,6 +30,7 @@ struct Grouping {
   Matrix routes;
   Group* groups = nullptr;
   int32_t* pairs = nullptr;
+  int first_expert = 0;  // That of matrix 0. A pair that is routed to another rank's expert is in no group.
 
   constexpr bool is_sorted() const { return routes.data != nullptr && tokens > 1; }
 

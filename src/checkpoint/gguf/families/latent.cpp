@@ -8,8 +8,8 @@
 namespace quire::gguf {
 namespace {
 
-TensorPtr from_halves(TensorStore& store, const std::string& layer, const Config& config, int64_t rows,
-                      int64_t columns) {
+TensorPtr from_halves(TensorStore& store, const std::string& /*name*/, const std::string& layer, const Config& config,
+                      int64_t rows, int64_t columns) {
   const int64_t heads = config.size("num_attention_heads");
   const int64_t key_size = config.size("qk_nope_head_dim");
   const StoredTensor& keys = store.take(layer + "attn_k_b.weight");
