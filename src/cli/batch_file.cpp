@@ -1,5 +1,6 @@
 #include "cli/batch_file.h"
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -33,6 +34,21 @@ std::string_view text_of(const MappedFile& file) {
 }
 
 }  // namespace
+
+std::string read_batch_file(const std::filesystem::path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    fail("{} is UTF-16; save it as UTF-8", path.string());
+  return text;
+}
+
+const api::Endpoint& post_endpoint(const api::Field& url) {
+  const std::string path = url.required().text();
+  for (const api::Endpoint& endpoint : api::endpoints()) {
+    if (endpoint.path == path && endpoint.method == "POST") return endpoint;
+  }
+  url.mismatch("a route that takes POST, such as /v1/chat/completions");
+}
 
 std::vector<BatchLine> split_batch_lines(std::string_view text) {
   std::vector<BatchLine> lines;
@@ -95,11 +111,11 @@ void BatchOutput::adopt_records(const std::vector<BatchLine>& lines) {
   }
 }
 
-void BatchOutput::check_fingerprint(const std::string& fingerprint) const {
+void BatchOutput::check_fingerprints(const std::vector<std::string>& fingerprints) const {
   for (const std::string& kept : fingerprints_) {
-    if (kept != fingerprint) {
+    if (std::ranges::count(fingerprints, kept) == 0) {
       fail("{} has results from a model with the fingerprint {}, and this one's is {}; choose another --output-file",
-           path_.string(), kept, fingerprint);
+           path_.string(), kept, fmt::join(fingerprints, " or "));
     }
   }
 }

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "api/endpoints.h"
+
 namespace quire {
 
 struct BatchLine {
@@ -15,6 +17,11 @@ struct BatchLine {
   size_t number = 0;  // In the file, from 1.
   std::string id;     // Of its record: a digest of the text, so a rerun knows the line wherever it has moved.
 };
+
+std::string read_batch_file(const std::filesystem::path& path);
+
+// The route that a line's `url` names.
+const api::Endpoint& post_endpoint(const api::Field& url);
 
 // The lines of `text` that are not blank.
 std::vector<BatchLine> split_batch_lines(std::string_view text);
@@ -28,7 +35,8 @@ class BatchOutput {
   BatchOutput(const std::filesystem::path& path, const std::vector<BatchLine>& lines);
 
   // Fails where a kept success came from another model.
-  void check_fingerprint(const std::string& fingerprint) const;
+  // `fingerprints` are the model's, and then those with each of its adapters.
+  void check_fingerprints(const std::vector<std::string>& fingerprints) const;
 
   bool has(size_t line) const { return places_[line].has_value(); }
   void add(size_t line, std::string record);

@@ -1,27 +1,20 @@
 #include <list>
 #include <unordered_set>
 
+#include "api/adapter_registry.h"
 #include "api/endpoints.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/progress_bar.h"
 #include "cli/batch_file.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/model_flags.h"
+#include "cli/rank_flags.h"
 
 namespace quire {
 namespace {
 
 using namespace std::chrono_literals;
-
-const api::Endpoint& find_endpoint(const api::Field& url) {
-  const std::string path = url.required().text();
-  for (const api::Endpoint& endpoint : api::endpoints()) {
-    if (endpoint.path == path && endpoint.method == "POST") return endpoint;
-  }
-  url.mismatch("a route that takes POST, such as /v1/chat/completions");
-}
 
 // Runs the lines that have no result yet, with enough of them open to keep the engine full.
 class BatchRun {
@@ -65,7 +58,7 @@ class BatchRun {
       request["method"].one_of({"POST"});
       if (request["body"].required()["stream"].flag()) api::reject("line.body.stream", "must not be true in a batch");
       api::Call call{lines_[line].id, [this] { doorbell_.ring(); }};
-      open_.push_back({line, *custom_id, answer(model_, find_endpoint(request["url"]), request["body"].dump(), call)});
+      open_.push_back({line, *custom_id, answer(model_, post_endpoint(request["url"]), request["body"].dump(), call)});
     } catch (const Error& error) {
       record(line, custom_id, nullptr, {}, error.what());
     }
@@ -133,13 +126,16 @@ class RunBatchCommand : public Command {
   int run() override {
     require_model(options_.checkpoint);
     if (input_file_.empty() || output_file_.empty()) fail("both --input-file and --output-file are needed");
-    const std::string input = read_file(input_file_);
-    if (input.starts_with("\xFF\xFE") || input.starts_with("\xFE\xFF"))
-      fail("{} is UTF-16; save it as UTF-8", input_file_);
+    if (!lead_ranks(options_.checkpoint, options_.engine)) return 0;
+    const std::string input = read_batch_file(input_file_);
     const std::vector<BatchLine> lines = split_batch_lines(input);
     BatchOutput output(output_file_, lines);
     api::ServedModel model(options_);
-    output.check_fingerprint(model.info().fingerprint);
+    std::vector<std::string> fingerprints = {model.info().fingerprint};
+    for (const auto& adapter : model.adapters().all()) {
+      fingerprints.push_back(api::fingerprint_with(model.info().fingerprint, adapter.get()));
+    }
+    output.check_fingerprints(fingerprints);
 
     BatchRun batch(model, lines, output);
     batch.run();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <optional>
 
@@ -10,6 +11,10 @@
 #include "server/options.h"
 
 namespace quire::server {
+
+// Beside the page and the API's endpoints. They need no key.
+inline constexpr std::string_view kMetricsRoute = "/metrics";
+inline constexpr std::array<std::string_view, 2> kProbeRoutes = {"/health", "/ping"};
 
 // Decides what each request gets. Any thread may call it.
 class Router {

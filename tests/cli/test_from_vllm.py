@@ -127,9 +127,16 @@ def test_every_field_that_the_code_reads_is_listed():
     read = set(re.findall(r'(?:body\.take\(|body\.refuse\(|Refusal\{|GrammarField\{.*, )"(\w+)"', API_SOURCES))
     listed = {entry.name for heading in FIELD_TABLES for entry in table(f"Fields of {heading}")}
     assert len(read) > 70
-    assert read - listed == {"return_token_strs", "tokens"}  # Of /tokenize and /detokenize.
+    assert read - listed == {
+        "return_token_strs",
+        "tokens",
+        "lora_name",
+        "lora_path",
+        "load_inplace",
+    }  # Of other routes.
 
 
-def test_the_metrics_are_those_that_are_exported(scripted_server):
-    exported = set(re.findall(r"^# TYPE vllm:(\w+)", scripted_server.request("GET", "/metrics").text, re.MULTILINE))
+def test_the_metrics_are_those_that_are_exported(scripted_model):
+    with Server(scripted_model, "--enable-lora") as server:
+        exported = set(re.findall(r"^# TYPE vllm:(\w+)", server.request("GET", "/metrics").text, re.MULTILINE))
     assert exported == names("Metrics", "honoured")

@@ -10,7 +10,7 @@
 #include "engine/loaded_model.h"
 #include "engine/memory_plan.h"
 #include "engine/random_checkpoint.h"
-#include "engine/run_requests.h"
+#include "verify/run_requests.h"
 
 namespace quire {
 namespace {
@@ -183,6 +183,7 @@ TEST(Engine, ARequestThatCannotGoOnFailsAlone) {
   EXPECT_EQ(engine.stats().used_pages, 0);
 }
 
+// fault(32)
 TEST(Engine, LogitsThatAreNotFiniteFailOnlyTheirRequest) {
   LoadedModel model = load();
   Device& device = *model.backend.device;

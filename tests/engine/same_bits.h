@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/loaded_model.h"
 #include "engine/options.h"
 #include "engine/random_checkpoint.h"
 
@@ -24,6 +25,8 @@ struct SameBitsTarget {
   std::vector<BackendOptions> equivalents;  // Settings that must change no bit.
   // Rounding activations to bfloat16 hides most changes in a last bit, so a backend that can avoid it names that type.
   DType family_dtype = DType::bf16;
+  // Loads a random checkpoint, where load_model() alone does not.
+  LoadedModel (*load)(std::string_view architecture, const ModelShape&, const Encoding&, EngineOptions) = nullptr;
 };
 
 SameBitsTarget same_bits_target();

@@ -4,8 +4,8 @@
 
 #include "base/sha256.h"
 #include "checkpoint/encodings.h"
-#include "engine/run_requests.h"
 #include "engine/same_bits.h"
+#include "verify/run_requests.h"
 
 namespace quire {
 

@@ -12,9 +12,9 @@
 
 #include "base/log.h"
 #include "engine/loaded_model.h"
-#include "engine/run_requests.h"
 #include "engine/sequence_cache.h"
 #include "models/family.h"
+#include "verify/run_requests.h"
 
 namespace quire {
 namespace {
@@ -109,7 +109,11 @@ class SameBitsFixture : public testing::TestWithParam<Subject> {
   static std::unique_ptr<Engine> start(const EngineOptions& options, uint8_t unused_bytes = kNanInEveryType) {
     set_log_level(LogLevel::warning);
     const Subject& subject = GetParam();
-    LoadedModel model = load_model(*random_checkpoint(subject.architecture, subject.shape, subject.encoding), options);
+    const auto load = same_bits_target().load;
+    LoadedModel model =
+        load != nullptr
+            ? load(subject.architecture, subject.shape, subject.encoding, options)
+            : load_model(*random_checkpoint(subject.architecture, subject.shape, subject.encoding), options);
     model.backend.device->fill(*model.cache, 0, model.cache->size(), unused_bytes);
     return std::make_unique<Engine>(std::move(model));
   }

@@ -16,6 +16,7 @@
 #include "engine/connectors/outlets.h"
 #include "engine/prefix_hit.h"
 #include "engine/scheduler.h"
+#include "program/program.h"
 
 namespace quire {
 namespace {
@@ -118,11 +119,13 @@ class Life {
     constexpr RequestId kRequests = 30;
     const Clock::time_point deadline = Clock::now() + std::chrono::minutes(3);
     RequestId added = 0;
+    int idle_steps = 0;
     for (std::vector<SequencePtr> open; added < kRequests || !open.empty() || scheduler_.cache().is_busy();) {
       if (Clock::now() > deadline) fail("a request starves, or the cache stays busy");
-      const bool is_quiet = scheduler_.stats().running == 0;
+      // Nothing interferes once the engine has been idle a while, or a stall would pass unseen.
+      const bool is_quiet = idle_steps > 3;
       if (added < kRequests && open.size() < 5 && between(0, 2) == 0) scheduler_.add(next_sequence(added++));
-      if (!open.empty() && between(0, is_quiet ? 2000 : 60) == 0) scheduler_.remove(*open[random_() % open.size()]);
+      if (!is_quiet && !open.empty() && between(0, 60) == 0) scheduler_.remove(*open[random_() % open.size()]);
       if (!is_quiet && between(0, 150) == 0) scheduler_.forget_prefixes();
       const Step step = scheduler_.schedule();
       enqueue(step);
@@ -132,7 +135,8 @@ class Life {
       }
       device_.run_queue(between(0, 5));
       device_.run_downloads(between(0, 3));
-      if (step.sequences.empty() && has_connector_) std::this_thread::sleep_for(std::chrono::microseconds(1));
+      idle_steps = step.sequences.empty() ? idle_steps + 1 : 0;
+      if (idle_steps > 0 && has_connector_) std::this_thread::sleep_for(std::chrono::microseconds(1));
       open = scheduler_.sequences();
     }
     device_.run_queue(INT32_MAX);
@@ -226,6 +230,7 @@ EngineInfo random_info(unsigned seed, std::mt19937& random) {
   info.max_num_batched_tokens = between(8, 60);
   info.pages = static_cast<int>(pages_needed(info, info.max_model_len)) * between(10, 20) / 10;
   info.prefix_caching = true;
+  info.adapters = std::make_shared<AdapterSpace>(AdapterSpace{.slots = 1});
   return info;
 }
 

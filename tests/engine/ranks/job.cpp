@@ -120,6 +120,7 @@ int run_job(int argc, char** argv, const std::string& filter) {
     GTEST_FLAG_SET(filter, filter);
     testing::InitGoogleTest(&argc, argv);
     status = RUN_ALL_TESTS();
+    if (!GTEST_FLAG_GET(list_tests) && testing::UnitTest::GetInstance()->successful_test_count() == 0) status = 1;
     announce({});
   } else {
     std::list<std::jthread> followers;

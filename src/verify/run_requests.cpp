@@ -1,4 +1,4 @@
-#include "engine/run_requests.h"
+#include "verify/run_requests.h"
 
 #include <algorithm>
 #include <latch>
