@@ -45,7 +45,7 @@ add_custom_command(
           --end-group
   COMMAND ${CMAKE_NM} --defined-only quire.o | sed -n "s/.* u //p" > unique.txt
   COMMAND ${CMAKE_OBJCOPY} --weaken-symbols=unique.txt quire.o
-  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=quire_* --strip-unneeded quire.o
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=quire_* --localize-hidden --strip-unneeded quire.o
   COMMAND ${CMAKE_COMMAND} -E rm -f ${archive}
   COMMAND ${CMAKE_AR} rcsD ${archive} quire.o
   DEPENDS $<TARGET_OBJECTS:quire_capi> ${archives}

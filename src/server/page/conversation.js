@@ -67,7 +67,8 @@ async function stream(reply, view, signal) {
 async function ask(messages, bubble) {
   const own = history;
   const system = systemPrompt() ? [{ role: "system", content: systemPrompt() }] : [];
-  const reply = new Reply({ ...requestFields(), model: byId("model").value, messages: [...system, ...own, ...messages] });
+  const model = byId("model").value;
+  const reply = new Reply({ ...requestFields(), model, messages: [...system, ...own, ...messages] });
   const view = new ReplyView(reply, () => showReplay(reply, view));
   thread.append(bubble, view.node);
   scroller.scrollTop = scroller.scrollHeight;

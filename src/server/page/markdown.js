@@ -4,8 +4,9 @@ import { copyButton, element } from "./dom.js";
 
 const { marked, DOMPurify } = window;
 
+const TAGS = "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul";
 const MARKDOWN = {
-  ALLOWED_TAGS: "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_TAGS: TAGS.split(" "),
   ALLOWED_ATTR: ["align", "class", "href", "start", "title"],
   ALLOWED_URI_REGEXP: /^(?:https?|mailto):/i,
   ADD_URI_SAFE_ATTR: ["align", "start"],
@@ -34,7 +35,8 @@ export function renderMarkdown(text) {
   for (const link of fragment.querySelectorAll("a[href]")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
   for (const code of fragment.querySelectorAll("pre > code")) {
     const pre = code.parentNode;
-    const caption = element("figcaption", {}, element("span", {}, languageOf(code)), copyButton(() => code.textContent));
+    const copy = copyButton(() => code.textContent);
+    const caption = element("figcaption", {}, element("span", {}, languageOf(code)), copy);
     const figure = element("figure", { class: "code" }, caption);
     pre.replaceWith(figure);
     figure.append(pre);

@@ -3,6 +3,9 @@ import { element } from "./dom.js";
 const { Chart } = window;
 
 const WINDOW_SECONDS = 60;
+const LEAST_SECONDS = 15; // A new plot spans this, and widens as it fills.
+
+Object.assign(Chart.defaults.font, { family: getComputedStyle(document.body).fontFamily, size: 11 });
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -16,15 +19,17 @@ export class Plot {
   constructor(parent, { title, series, most, sparse = false }) {
     this.#names = Object.keys(series);
     this.#values = this.#names.map((name) => element("b", { "data-reading": name }, "–"));
-    const legend = this.#names.map((name, i) => element("span", { class: `series-${i}` }, this.#values[i], series[name]));
+    const units = Object.values(series);
+    const legend = units.map((unit, i) => element("span", { class: `series-${i}` }, this.#values[i], unit));
     const canvas = element("canvas", { role: "img", "aria-label": `${title} over the last minute` });
     const caption = element("figcaption", {}, element("h3", {}, title), ...legend);
     parent.append(element("figure", { class: "plot" }, caption, element("div", {}, canvas)));
 
     const line = { borderWidth: 1.75, pointRadius: sparse ? 1.75 : 0, cubicInterpolationMode: "monotone" };
+    const datasets = units.map((_, i) => ({ ...line, data: [], fill: i === 0 && !sparse, spanGaps: sparse }));
     this.#chart = new Chart(canvas, {
       type: "line",
-      data: { datasets: this.#names.map((_, i) => ({ ...line, data: [], fill: i === 0 && !sparse, spanGaps: sparse })) },
+      data: { datasets },
       options: {
         animation: false,
         events: [],
@@ -48,13 +53,15 @@ export class Plot {
   add(seconds, readings) {
     this.#names.forEach((name, i) => {
       const dataset = this.#chart.data.datasets[i];
-      dataset.data = [...dataset.data.filter(({ x }) => x >= seconds - WINDOW_SECONDS), { x: seconds, y: readings[name] }];
+      const kept = dataset.data.filter(({ x }) => x >= seconds - WINDOW_SECONDS);
+      dataset.data = [...kept, { x: seconds, y: readings[name] }];
       dataset.borderColor = dataset.pointBackgroundColor = colour(`series-${i}`);
       dataset.backgroundColor = `${dataset.borderColor}22`;
       const latest = dataset.data.findLast(({ y }) => y !== null);
       this.#values[i].textContent = latest ? short.format(latest.y) : "–";
     });
-    Object.assign(this.#chart.options.scales.x, { min: seconds - WINDOW_SECONDS, max: seconds });
+    const oldest = this.#chart.data.datasets[0].data[0].x;
+    Object.assign(this.#chart.options.scales.x, { min: Math.min(oldest, seconds - LEAST_SECONDS), max: seconds });
     this.#chart.update();
   }
 }

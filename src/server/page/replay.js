@@ -15,7 +15,8 @@ export async function replay(original, signal, onProgress) {
 
   const at = tokens.findIndex((token, index) => !same(token, again.tokens[index]));
   if (at < 0) {
-    return { verdict: "identical", text: `Identical: ${counted(tokens.length, "token")} and every logprob, bit for bit.` };
+    const text = `Identical: ${counted(tokens.length, "token")} and every logprob, bit for bit.`;
+    return { verdict: "identical", text };
   }
   const cause =
     again.fingerprint === original.fingerprint ? "" : ` The server's fingerprint is now ${again.fingerprint}.`;
