@@ -24,3 +24,4 @@ def serve(model: str, *flags: str) -> Iterator[str]:
             raise SystemExit(log)
         finally:
             server.terminate()
+            server.communicate()  # A closed log would kill it before it has stopped.

@@ -17,6 +17,7 @@ def guarded(scripted_model):
         yield server
 
 
+@pytest.mark.fault(39)
 def test_every_route_needs_a_key_in_either_header(guarded):
     assert len(ROUTES) > 10
     wrong = [{}, {"Authorization": "Bearer firs"}, {"Authorization": "first"}, {"x-api-key": "unused"}]

@@ -1,9 +1,14 @@
 """Several engines behind one port."""
 
 import contextlib
+import re
+import shutil
 
 import pytest
-from support.server import Server, run_quire, wait_until
+import support.server
+from support.connections import connect, encode_post, read_until
+from support.paths import BUILD
+from support.server import TIMEOUT, Server, run_quire, wait_until
 
 ENGINES = range(2)
 
@@ -90,6 +95,20 @@ def test_each_metric_is_declared_once_with_every_engine_under_it(pair):
 def test_an_engine_that_is_not_there_is_refused(pair, engine):
     response = pair.request("POST", "/v1/completions", json={"prompt": "Hi"}, headers=on(engine))
     assert response.status_code == 400 and "X-data-parallel-rank" in response.text
+
+
+def test_the_loss_of_the_second_engines_device_fails_health_and_ends_the_server(scripted_model, tmp_path, monkeypatch):
+    shutil.copy(BUILD / "liblosable_device.so", tmp_path / "libquire_cuda.so")
+    monkeypatch.setattr(support.server, "QUIRE", shutil.copy(support.server.QUIRE, tmp_path))
+    server = Server(scripted_model, "-dp", 2, "--threads", 2, "--device", "cuda")
+    try:
+        server.complete("Hi")  # It is now the second engine's turn.
+        assert on_each(server, "request_success_total") == [1, 0]
+        with connect(server, encode_post("/v1/completions", prompt="\a") + b"GET /health HTTP/1.1\r\n\r\n") as client:
+            assert re.findall(rb"HTTP/1.1 (\d+)", read_until(client)) == [b"500", b"503"]
+        assert server.process.wait(TIMEOUT) == 1
+    finally:
+        server.stop()
 
 
 def test_embeddings_are_spread_too(scripted_model):

@@ -204,6 +204,7 @@ def test_another_fingerprints_pages_are_used_only_where_it_is_named(scripted_mod
     assert {path.name for path in (tmp_path / "mixed").iterdir()} == {other, f"{own}-mixed"}
 
 
+TWO_STAGES = ["-pp", 2, "--threads", 2, "--load-format", "dummy", "--hf-overrides", '{"num_hidden_layers": 2}']
 LMCACHE = '{"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both", "kv_connector_extra_config": {%s}}'
 
 
@@ -215,7 +216,7 @@ LMCACHE = '{"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both", "kv_conn
         (["--kv-offloading-size", "100000"], "the weights and the KV cache leave"),
         (["--kv-offloading-size", "1", "--no-enable-prefix-caching"], "--kv-offloading-size needs the prefix cache"),
         (["--kv-offloading-dir", "kv", "--kv-offloading-dir-size", "0"], "but 4 pages take"),
-        (["--kv-offloading-size", "1", "--tensor-parallel-size", "2", "--threads", "2"], "--kv-offloading-size"),
+        (["--kv-offloading-size", "1", *TWO_STAGES], "--kv-offloading-size does not work with"),
         (["--kv-offloading-dir-size", "1"], "needs --kv-offloading-dir"),
         (["--kv-offloading-dir", "/dev/null/kv"], "cannot use /dev/null/kv"),
         (["--kv-offloading-dir", "kv", "--kv-accept-fingerprints", "../x"], "'../x' is not a system_fingerprint"),

@@ -42,6 +42,7 @@ def occupied(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("phase", ["prefill", "decode"])
+@pytest.mark.fault(26)
 def test_a_disconnect_cancels_running_choices_and_frees_their_pages(narrow, phase, stream):
     fields = ENDLESS | ({"prompt": list(range(4000)), "max_tokens": 100} if phase == "prefill" else {})
     aborted, generated = narrow.metric("request_success_total", "abort"), narrow.metric("generation_tokens_total")
@@ -58,6 +59,7 @@ def test_a_disconnect_cancels_running_choices_and_frees_their_pages(narrow, phas
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.fault(26)
 def test_a_request_that_is_abandoned_in_the_queue_never_starts(narrow, stream):
     with occupied(narrow):
         queried = narrow.metric("prefix_cache_queries_total")
@@ -112,6 +114,7 @@ def test_statistics_are_logged_while_there_is_work(narrow):
         wait_until(lambda: re.search(r"generation [\d.]+ tok/s, \d running, \d waiting, KV cache", narrow.log))
 
 
+@pytest.mark.fault(34)
 def test_sigterm_refuses_new_requests_finishes_open_ones_and_exits_0():
     body = ENDLESS | {"max_tokens": 100, "stream": True, "stream_options": {"include_usage": True}}
     with Server(CHAT_MODEL, *NARROW, "--shutdown-timeout", TIMEOUT) as server:
