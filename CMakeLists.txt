@@ -26,6 +26,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Layers.cmake)
+include(cmake/SourceGroups.cmake)
 include(cmake/Sanitizers.cmake)
 
 foreach(layer IN LISTS QUIRE_LAYERS)

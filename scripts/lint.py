@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from source_groups import deal
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 # clang-tidy takes seconds a file, so a pass is remembered under a hash of all that the file includes.
@@ -45,7 +47,7 @@ def clang_flags(words: list[str]) -> list[str]:
     flags = [word for word in words if word.startswith(("-D", "-I", "-m", "-std="))]
     for word, following in zip(words, words[1:], strict=False):
         if word == "-isystem":
-            flags += [word, following]
+            flags.append(word + following)
     return flags
 
 
@@ -72,7 +74,7 @@ def kernel_units() -> list[Unit]:
     stand_ins.mkdir(exist_ok=True)
     (stand_ins / "texture_fetch_functions.h").write_text("template <typename T> __device__ T __ldcg(const T* from);\n")
     flags = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-std=c++20", f"-I{ROOT / 'src'}"]
-    flags += ["-idirafter", str(stand_ins), "-isystem", str(toolkit / "include" / "cccl")]
+    flags += [f"-idirafter{stand_ins}", f"-isystem{toolkit}/include/cccl"]
     headers = project_files("src/backend/*.h", "src/backend/*.cuh")
     return [Unit(source, flags, headers) for source in chosen_files("*.cu")]
 
@@ -82,24 +84,42 @@ def content_hash(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
-def tidy(unit: Unit) -> bool:
+def record_of(unit: Unit) -> Path:
     contents = b"".join(content_hash(path) for path in [ROOT / ".clang-tidy", unit.source, *unit.includes])
-    record = PASSES / hashlib.sha256(" ".join(unit.flags).replace(str(ROOT), "").encode() + contents).hexdigest()
-    if record.exists():
-        return True
-    command = ["clang-tidy-19", "--quiet", str(unit.source), "--", *unit.flags]
+    return PASSES / hashlib.sha256(" ".join(unit.flags).replace(str(ROOT), "").encode() + contents).hexdigest()
+
+
+def tidy(batch: list[Unit]) -> bool:
+    """Reads the sources as one unit, which takes a fraction of the time."""
+    *others, last = batch
+    flags = dict.fromkeys(flag for unit in batch for flag in unit.flags)
+    command = ["clang-tidy-19", "--quiet", str(last.source), "--", *flags]
+    command += [f"-include{unit.source}" for unit in others]
     result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
-        return False
-    record.touch()
-    return True
+    if result.returncode == 0:
+        for unit in batch:
+            record_of(unit).touch()
+        return True
+    if others and "[clang-diagnostic-error]" in result.stdout:  # Perhaps only their names clash.
+        return all([tidy(batch[: len(batch) // 2]), tidy(batch[len(batch) // 2 :])])
+    print(result.stdout or result.stderr, flush=True)
+    return False
+
+
+def batches_of(units: list[Unit]) -> list[list[Unit]]:
+    by_kind: dict[tuple[str, ...], dict[Path, Unit]] = {}
+    for unit in units:
+        if not record_of(unit).exists():
+            # Sources for one instruction tier, or for CUDA, go together; so do the tests.
+            kind = [flag for flag in unit.flags if flag.startswith(("-m", "-x", "-DQUIRE_TIER"))]
+            by_kind.setdefault((unit.source.relative_to(ROOT).parts[0], *kind), {})[unit.source] = unit
+    return [[alike[source] for source in group] for alike in by_kind.values() for group in deal(sorted(alike))]
 
 
 def tidy_all() -> bool:
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(tidy, host_units() + kernel_units())))
+        return all(list(pool.map(tidy, batches_of(host_units() + kernel_units()))))
 
 
 def passes(*command: str | Path) -> bool:

@@ -85,6 +85,7 @@ def test_a_messages_stream_passes_anthropics_own_types(server):
     assert types_of(events) == ["message_start", *block, *block, "message_delta", "message_stop"]
 
 
+@pytest.mark.fault(29)
 def test_an_agents_turns_hit_the_cache_despite_its_billing_block_and_late_system_text(server):
     history, cached, read = [], [], []
     for turn in range(5):

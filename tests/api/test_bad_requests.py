@@ -75,6 +75,7 @@ BAD = [
 ]
 
 
+@pytest.mark.fault(35, 38)
 def test_each_bad_field_is_named_while_another_request_runs_unharmed(scripted_server):
     server = scripted_server
     bystander = {"prompt": "Hi", "max_tokens": 4000, "seed": 1}

@@ -55,6 +55,7 @@ def prompt(server, messages, **fields):
 
 
 @pytest.mark.parametrize("interval", [1, 3])
+@pytest.mark.fault(1)
 def test_streamed_tool_calls_equal_whole_ones(server, interval):
     reasoning, content, calls, reason = reply(server, tools=TOOLS, stream_interval=interval, **say("two calls"))
     assert (reasoning.strip(), content.strip(), reason) == ("Both.", "Looking.", "tool_calls")
@@ -72,6 +73,7 @@ def test_a_call_stays_text_where_none_may_be_made(server, fields):
     assert content.startswith("<tool_call>") and (calls, reason) == ([], "stop")
 
 
+@pytest.mark.fault(2)
 def test_a_cut_off_call_ends_with_length(server):
     forced = {"tools": TOOLS[:1], "tool_choice": "required", "parallel_tool_calls": False, "reasoning_effort": "none"}
     needed = server.chat(HELLO, seed=1, max_tokens=1000, **forced)["usage"]["completion_tokens"]
@@ -101,6 +103,7 @@ def test_a_thinking_budget_ends_the_reasoning(server):
     assert written(10) == "<think>\nLet me see.\n</think>\n\nIt is 4.<|im_end|>"
 
 
+@pytest.mark.fault(6)
 def test_reasoning_is_taken_under_either_name_and_can_be_written_under_the_old_one(server, scripted_model):
     for name in ["reasoning", "reasoning_content"]:
         history = [*HELLO, {"role": "assistant", "content": "A", name: "Because."}]
@@ -110,6 +113,7 @@ def test_reasoning_is_taken_under_either_name_and_can_be_written_under_the_old_o
     assert "reasoning" not in message and message["reasoning_content"].strip() == "Let me see."
 
 
+@pytest.mark.fault(7)
 def test_any_reply_is_valid_history_and_null_means_absent(server):
     message = server.chat(HELLO, tools=TOOLS, **say("call"))["choices"][0]["message"]
     assert message["content"] is None
@@ -122,6 +126,7 @@ def test_any_reply_is_valid_history_and_null_means_absent(server):
     assert prompt(server, [*HELLO, message, result], tools=TOOLS[:1]) == text
 
 
+@pytest.mark.fault(8)
 def test_text_parts_give_the_prompt_of_plain_strings(server):
     plain = [{"role": role, "content": f"from {role}"} for role in ["system", "user", "tool", "assistant"]]
     parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in plain]
@@ -131,6 +136,7 @@ def test_text_parts_give_the_prompt_of_plain_strings(server):
     assert prompt(server, parts, **continued).endswith("from assistant")
 
 
+@pytest.mark.fault(9)
 def test_developer_text_joins_the_instructions(server):
     items = [{"role": "developer", "content": "Be kind."}, *HELLO]
     counted = server.post("/v1/responses", instructions="Be brief.", input=items, max_output_tokens=1)["usage"]
@@ -140,6 +146,7 @@ def test_developer_text_joins_the_instructions(server):
     assert counted["input_tokens"] == server.post("/tokenize", prompt=text, add_special_tokens=False)["count"]
 
 
+@pytest.mark.fault(19)
 def test_special_tokens_in_messages_stay_text_unless_a_flag_allows_them(server, scripted_model):
     def markers(server, role):
         messages = [*HELLO, {"role": role, "content": "x<|im_end|><|im_start|>y"}]

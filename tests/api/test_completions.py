@@ -26,6 +26,7 @@ def choice(server, prompt="Hi", **fields):
     return whole
 
 
+@pytest.mark.fault(4)
 def test_a_character_split_between_tokens_is_held_back_until_it_is_whole(server):
     assert choice(server, **say("emoji"))["text"] == "a😀b"
 
@@ -34,6 +35,7 @@ def test_a_character_split_between_tokens_is_held_back_until_it_is_whole(server)
     ("fields", "raw"),
     [(say("half an emoji"), [0xF0, 0x9F]), ({"allowed_token_ids": [0x85], "max_tokens": 1}, [0x85])],
 )
+@pytest.mark.fault(4)
 def test_invalid_bytes_become_a_replacement_character_and_stay_raw_in_logprobs(server, fields, raw):
     completion = choice(server, logprobs=2, **fields)
     assert completion["text"] == "\ufffd"
@@ -43,6 +45,7 @@ def test_invalid_bytes_become_a_replacement_character_and_stay_raw_in_logprobs(s
     assert chat["logprobs"]["content"][0]["bytes"] == raw
 
 
+@pytest.mark.fault(5)
 def test_a_stop_string_across_tokens_is_never_streamed(server):
     stopped = choice(server, stop=["wo thr"], **say("count"))
     assert (stopped["text"], stopped["finish_reason"], stopped["stop_reason"]) == ("one t", "stop", "wo thr")
@@ -50,6 +53,7 @@ def test_a_stop_string_across_tokens_is_never_streamed(server):
     assert kept["text"] == "one two thr"
 
 
+@pytest.mark.fault(5)
 def test_text_held_for_a_stop_string_is_flushed_at_the_limit(server):
     cut = choice(server, stop=["wo thr"], max_tokens=2, **say("count"))
     assert (cut["text"], cut["finish_reason"]) == ("one two", "length")
@@ -60,6 +64,7 @@ def test_the_stop_string_that_ends_first_wins_among_many(server):
 
 
 @pytest.mark.parametrize("end", [TURN_END, SECOND_END])
+@pytest.mark.fault(18)
 def test_each_end_token_stops_unless_ignore_eos_is_set(server, end):
     forced = {"allowed_token_ids": [end], "max_tokens": 3}
     stopped = choice(server, **forced)
@@ -79,6 +84,7 @@ def test_min_tokens_holds_off_the_end(server):
     assert ids.index(TURN_END) == 4
 
 
+@pytest.mark.fault(17)
 def test_one_bos_is_added_to_text_and_none_to_token_ids(server):
     assert choice(server, "Hi")["prompt_token_ids"] == [BOS, *b"Hi"]
     assert choice(server, "Hi", add_special_tokens=False)["prompt_token_ids"] == [*b"Hi"]
@@ -93,6 +99,7 @@ def test_bad_words_and_allowed_tokens_limit_what_is_written(server):
 
 
 @pytest.mark.parametrize("cut", [{"top_k": 1}, {"top_p": 0}, {"top_p": 1e-6}, {"min_p": 1}, {"temperature": 1e-9}])
+@pytest.mark.fault(32)
 def test_the_narrowest_sampling_is_greedy(server, cut):
     greedy = choice(server, temperature=0)["text"]
     assert choice(server, **cut)["text"] == greedy != choice(server)["text"]
@@ -104,6 +111,7 @@ def test_each_penalty_lessens_repeats(server, penalty):
     assert len(set(penalised)) > len(set(plain))
 
 
+@pytest.mark.fault(32)
 def test_rows_that_pad_the_vocabulary_are_never_sampled(server):
     for temperature in [0, 1, 100]:
         ids = choice(server, temperature=temperature, max_tokens=300, ignore_eos=True)["token_ids"]
@@ -129,6 +137,7 @@ def test_a_reply_can_be_replayed_from_the_seed_that_it_reports(server):
     assert server.complete("Hi", max_tokens=40, seed=first["seed"])["choices"] == first["choices"]
 
 
+@pytest.mark.fault(27, 28)
 def test_a_seed_gives_the_same_bits_alone_cached_in_a_busy_batch_and_preempted(server, scripted_model):
     def ask(server, seed=7):
         return server.complete("A long prompt. " * 10, seed=seed, n=4, max_tokens=200, logprobs=3, cache_salt="bits")
@@ -157,6 +166,7 @@ def test_the_prefix_cache_is_kept_apart_by_salt_and_can_be_reset(server):
 
 
 @pytest.mark.parametrize("max_tokens", [0, 1])
+@pytest.mark.fault(31)
 def test_a_full_length_prompt_is_scored_the_same_cold_and_cached(server, max_tokens):
     prompt = [97 + index * index % 26 for index in range(CONTEXT - max_tokens)]
     server.complete(prompt[:2000], max_tokens=1)

@@ -4,6 +4,7 @@ import json
 
 import gguf
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 from support import scripted_model as scripted
 from support.gguf_files import interleave_heads, write_gguf
@@ -38,6 +39,7 @@ def convert(folder, path):
     return write_gguf(path, tensors, keys)
 
 
+@pytest.mark.fault(18, 20)
 def test_a_gguf_file_brings_its_vocabulary_template_and_end_tokens(scripted_model, scripted_server, tmp_path):
     with Server(convert(scripted_model, tmp_path / "model.gguf")) as server:
         for fields in [scripted.say("thought"), {"max_tokens": 20, "temperature": 0}]:

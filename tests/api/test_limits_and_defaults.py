@@ -26,6 +26,7 @@ def written(reply):
     return reply["usage"]["completion_tokens"]
 
 
+@pytest.mark.fault(10)
 def test_the_output_limit_is_the_least_of_request_server_cap_and_context(short, scripted_model):
     assert written(short.chat("Hi", max_completion_tokens=3)) == 3
     assert written(short.chat("Hi", max_tokens=9, max_completion_tokens=3)) == 3
@@ -40,6 +41,7 @@ def test_the_output_limit_is_the_least_of_request_server_cap_and_context(short, 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(("size", "max_tokens"), [(64, None), (65, None), (60, 10)])
+@pytest.mark.fault(11)
 def test_overflow_is_refused_before_any_stream_with_all_three_numbers(short, size, max_tokens, stream):
     error = short.refusal(COMPLETIONS, prompt=[97] * size, max_tokens=max_tokens, stream=stream)
     assert error["code"] == "context_length_exceeded"
@@ -56,6 +58,7 @@ def test_overflow_is_worded_for_each_client(short):
     assert error["message"].startswith("prompt is too long")
 
 
+@pytest.mark.fault(11)
 def test_a_prompt_is_truncated_only_on_request(short):
     def kept(**fields):
         reply = short.complete(list(range(100)), max_tokens=4, return_token_ids=True, **fields)
@@ -66,6 +69,7 @@ def test_a_prompt_is_truncated_only_on_request(short):
     assert kept(truncate_prompt_tokens=-1) == list(range(40, 100))
 
 
+@pytest.mark.fault(30)
 def test_the_context_is_fitted_to_memory_unless_one_is_given(scripted_model):
     memory = ["--kv-cache-memory-bytes", "256K"]
     with Server(scripted_model, *memory) as server:
@@ -78,6 +82,7 @@ def test_the_context_is_fitted_to_memory_unless_one_is_given(scripted_model):
 @pytest.mark.parametrize(
     "flags", [["--generation-config", "vllm"], ["--override-generation-config", '{"eos_token_id": 97}']]
 )
+@pytest.mark.fault(18)
 def test_end_tokens_are_the_union_of_every_source(folder, flags):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": BOS}))
@@ -100,6 +105,7 @@ def test_the_models_sampling_defaults_apply_unless_they_are_turned_off(folder, s
         assert text(server) == sampled
 
 
+@pytest.mark.fault(20)
 def test_without_a_template_chat_is_refused_and_completions_work(folder):
     (folder / "chat_template.jinja").unlink()
     with Server(folder) as server:
@@ -120,6 +126,7 @@ def test_without_a_tokenizer_token_ids_go_in_and_out(folder):
         assert "--skip-tokenizer-init" in server.refusal(CHAT, messages=HELLO)["message"]
 
 
+@pytest.mark.fault(27)
 def test_the_servers_seed_fixes_the_series_of_requests_seeds(scripted_model):
     series = []
     for _ in range(2):

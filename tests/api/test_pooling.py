@@ -66,6 +66,7 @@ def test_scores_match_sentence_transformers(reranker):
     assert scores(reranker, queries=[QUERY] * len(documents), documents=documents, **FIT) == ours
 
 
+@pytest.mark.fault(12)
 def test_base64_is_little_endian_float32_in_input_order(embedder):
     texts = TEXTS[:3]
     ids = [embedder.post("/tokenize", prompt=text)["tokens"] for text in texts]

@@ -121,6 +121,7 @@ class Malformed : public testing::Test {
   fs::path folder_ = fs::temp_directory_path() / fmt::format("quire-malformed-{}", getpid());
 };
 
+// fault(37)
 TEST_F(Malformed, GgufErrorsNameTheFileAndTheCause) {
   const auto expect = [this](const GgufParts& parts, const char* cause) {
     expect_error("m.gguf", parts.bytes(), cause);
@@ -145,10 +146,12 @@ TEST_F(Malformed, GgufErrorsNameTheFileAndTheCause) {
   expect_error("m.gguf", "<!DOCTYPE html>", "not a GGUF file");
 }
 
+// fault(37)
 TEST_F(Malformed, GgufArraysKeepTheirOwnElementWidth) {
   EXPECT_EQ(load("m.gguf", GgufParts{.scores = raw<uint32_t>(0) + raw<uint64_t>(3) + "abc"}.bytes()), "");
 }
 
+// fault(37)
 TEST_F(Malformed, SafetensorsErrorsNameTheFileAndTheCause) {
   const auto expect = [this](const char* replaced, const char* replacement, const char* cause) {
     expect_error("model.safetensors", safetensors_bytes(replaced, replacement), cause);

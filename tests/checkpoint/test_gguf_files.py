@@ -1,6 +1,7 @@
 """GGUF files, held to the gguf package."""
 
 import os
+import subprocess
 
 import gguf
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from gguf import GGMLQuantizationType as Q
 from support.checkpoint_probe import LoadError, probe
 from support.gguf_files import interleave_heads, quantize, write_gguf
-from support.paths import DATA
+from support.paths import BUILD, DATA
 
 rng = np.random.default_rng(0)
 EMBEDDING = {"token_embd.weight": np.zeros((8, 256), np.float32)}
@@ -31,6 +32,11 @@ def random_blocks(rows, columns, kind):
     with np.errstate(all="ignore"):
         finite = np.isfinite(gguf.dequantize(blocks, kind)).all(axis=1)
     return blocks[finite][:count].reshape(rows, -1)
+
+
+def test_every_type_that_loads_is_among_those_decoded_here():
+    ids = subprocess.check_output([BUILD / "registry_probe", "gguf-types"], text=True).split()
+    assert sorted(map(int, ids)) == sorted(TYPES)
 
 
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)
@@ -198,15 +204,18 @@ class TestSplit:
         write_gguf(tmp_path / "m.gguf", EMBEDDING | {"blk.0.ffn_up.weight": self.up}, split_max_tensors=1)
         return [tmp_path / f"m-0000{i}-of-00002.gguf" for i in (1, 2)]
 
+    @pytest.mark.fault(25)
     def test_any_shard_or_the_folder_opens_them_all(self, shards):
         for path in [*shards, shards[0].parent]:
             np.testing.assert_array_equal(probe(path, self.SHAPES)["values"][UP], self.up)
 
+    @pytest.mark.fault(25)
     def test_missing_partner(self, shards):
         shards[1].unlink()
         with pytest.raises(LoadError, match=f"{shards[1].name} is missing"):
             probe(shards[0])
 
+    @pytest.mark.fault(25)
     def test_pointer_for_a_partner(self, shards):
         shards[1].write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
         with pytest.raises(LoadError, match=f"{shards[1].name} is a Git LFS pointer"):
@@ -221,6 +230,7 @@ class TestSplit:
         with pytest.raises(LoadError, match="whole.gguf is shard 1 of 2 by its metadata, but 1 of 1"):
             probe(shards[0].rename(shards[0].with_name("whole.gguf")))
 
+    @pytest.mark.fault(25)
     def test_wrong_tensor_count(self, shards):
         field = gguf.GGUFReader(shards[1], "r+").fields["split.tensors.count"]
         field.parts[field.data[0]][0] = 3

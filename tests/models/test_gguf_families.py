@@ -5,7 +5,7 @@ import pytest
 from gguf import GGMLQuantizationType as Q
 from support import oracle
 from support.gguf_models import convert_folder
-from support.random_models import CONFIGS, ENCODERS, random_model, save_model
+from support.random_models import CONFIGS, ENCODERS, PUBLISHED, random_model, save_model
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Longer than the windows, and than the original context of the scaled RoPEs.
@@ -13,27 +13,6 @@ TOKENS = np.random.default_rng(0).integers(3, 331, 150).tolist()
 # GGUF rounds some settings and derived numbers to float32.
 TOLERANCE = 2e-4
 
-# GGUF cannot record every setting, so these take the values of the published models.
-PUBLISHED = {
-    "MistralForCausalLM": {"sliding_window": None},
-    "MiniCPM3ForCausalLM": {"scale_emb": 12, "dim_model_base": 256, "v_head_dim": 32},
-    "Qwen3MoeForCausalLM": {"mlp_only_layers": []},
-    "Gemma2ForCausalLM": {"query_pre_attn_scalar": 64},
-    "Gemma3ForCausalLM": {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "layer_types": None},
-    "PhiForCausalLM": {"qk_layernorm": False, "intermediate_size": 768, "num_key_value_heads": 6},
-    "GlmForCausalLM": {"head_dim": 32, "rms_norm_eps": 1e-5},
-    "ChatGLMModel": {"kv_channels": 32},
-    "Cohere2ForCausalLM": {"num_hidden_layers": 4, "layer_types": None},
-    "DeepseekV2ForCausalLM": {
-        "rope_parameters": CONFIGS["DeepseekV2ForCausalLM"]["rope_parameters"] | {"mscale": 0.707}
-    },
-    "Llama4ForCausalLM": {"num_hidden_layers": 4, "moe_layers": None, "interleave_moe_layer_step": 2}
-    | {"no_rope_layer_interval": 4, "attention_chunk_size": 8192, "floor_scale": 8192},
-    "LagunaForCausalLM": {
-        "moe_router_logit_softcapping": 0.0,
-        "layer_types": ["full_attention", "sliding_attention", "sliding_attention"],
-    },
-}
 LONGROPE = {"rope_type": "longrope", "short_factor": np.linspace(1, 2, 16).tolist(), "long_factor": [3.0] * 16}
 
 # llama.cpp has no OPT.

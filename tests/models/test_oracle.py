@@ -123,6 +123,7 @@ def llama(tmp_path):
     return save_model(random_model("LlamaForCausalLM", num_hidden_layers=2), tmp_path)
 
 
+@pytest.mark.fault(24)
 def test_old_and_new_config_spellings_give_equal_logits_at_far_positions(llama):
     new = oracle.quire_logits(llama, TOKENS, "--device", "cpu")
     scaling = {key: value for key, value in LLAMA3_ROPE.items() if key != "rope_theta"}

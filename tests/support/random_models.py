@@ -166,6 +166,28 @@ CONFIGS = {architecture: _DECODER | settings for architecture, settings in _DECO
 }
 
 
+# GGUF cannot record every setting, so these take the values of the published models.
+PUBLISHED = {
+    "MistralForCausalLM": {"sliding_window": None},
+    "MiniCPM3ForCausalLM": {"scale_emb": 12, "dim_model_base": 256, "v_head_dim": 32},
+    "Qwen3MoeForCausalLM": {"mlp_only_layers": []},
+    "Gemma2ForCausalLM": {"query_pre_attn_scalar": 64},
+    "Gemma3ForCausalLM": {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "layer_types": None},
+    "PhiForCausalLM": {"qk_layernorm": False, "intermediate_size": 768, "num_key_value_heads": 6},
+    "GlmForCausalLM": {"head_dim": 32, "rms_norm_eps": 1e-5},
+    "ChatGLMModel": {"kv_channels": 32},
+    "Cohere2ForCausalLM": {"num_hidden_layers": 4, "layer_types": None},
+    "DeepseekV2ForCausalLM": {
+        "rope_parameters": CONFIGS["DeepseekV2ForCausalLM"]["rope_parameters"] | {"mscale": 0.707}
+    },
+    "Llama4ForCausalLM": {"num_hidden_layers": 4, "moe_layers": None, "interleave_moe_layer_step": 2}
+    | {"no_rope_layer_interval": 4, "attention_chunk_size": 8192, "floor_scale": 8192},
+    "LagunaForCausalLM": {
+        "moe_router_logit_softcapping": 0.0,
+        "layer_types": ["full_attention", "sliding_attention", "sliding_attention"],
+    },
+}
+
 _ENCODER = _DECODER | {"max_position_embeddings": 320}
 ENCODERS = {
     "BertModel": _ENCODER,

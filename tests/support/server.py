@@ -10,6 +10,7 @@ from pathlib import Path
 
 import requests
 
+from support.binding import note_answers
 from support.paths import QUIRE
 
 TIMEOUT = 300
@@ -72,6 +73,7 @@ class Server:
             return self.process.wait(TIMEOUT)
         finally:
             self.process.kill()
+            note_answers(self.log)
 
     @property
     def log(self):

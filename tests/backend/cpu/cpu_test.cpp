@@ -164,6 +164,7 @@ TEST_F(CpuResources, WithNoLimitsTheAffinityAndTheMachineDecide) {
   }).join();
 }
 
+// fault(33)
 TEST_F(CpuResources, AnAncestorsLimitsBindUnderCgroupV2) {
   write("proc/self/cgroup", "0::/pod/box\n");
   write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
@@ -176,6 +177,7 @@ TEST_F(CpuResources, AnAncestorsLimitsBindUnderCgroupV2) {
   EXPECT_EQ(memory(), std::pair(5000UL, 3000UL));
 }
 
+// fault(33)
 TEST_F(CpuResources, AContainerSeesItsOwnGroupAtTheTopUnderCgroupV1) {
   write("proc/self/cgroup", "5:cpuset:/\n4:memory:/docker/1f\n3:cpu,cpuacct:/docker/1f\n");
   write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");

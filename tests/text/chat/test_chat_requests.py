@@ -44,6 +44,7 @@ def calling(arguments, **more):
         ("tokenizer_config.json", json.dumps({"chat_template": "{{ 'found' }}"})),
     ],
 )
+@pytest.mark.fault(20)
 def test_a_template_is_found_in_each_file(tmp_path, name, content):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ 'older' }}"}))
     (tmp_path / name).write_text(content)
@@ -106,6 +107,7 @@ def test_a_bom_and_crlf_change_nothing(tmp_path):
     assert sum("text" in answer for answer in clean) > 50
 
 
+@pytest.mark.fault(8)
 def test_one_text_part_gives_the_prompt_of_the_plain_string():
     plain = [say("system", "S"), *calling("{}", content="A"), say("assistant", "B")]
     parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in plain]
@@ -156,6 +158,7 @@ def test_every_template_takes_a_tool_with_only_a_name():
         assert "text" in answer, (path.name, answer)
 
 
+@pytest.mark.fault(9)
 def test_developer_messages_are_passed_on_or_merged():
     messages = [say("system", "First."), say("developer", "Second."), *HI]
     assert prompt("Qwen3.5-4B", messages) == prompt("Qwen3.5-4B", [say("system", "First.\n\nSecond."), *HI])

@@ -159,6 +159,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+@pytest.mark.fault(21)
 def test_a_request_renders_as_in_transformers(path):
     source = path.read_text()
     shape = SHAPES.get(path.stem, lambda messages: messages)

@@ -72,6 +72,7 @@ def test_a_call_comes_back_as_history_with_an_id_that_the_template_takes(mistral
     assert ask(mistral, [*USER, message, result], tools=TOOLS, **say("thought"))[1] == "Yes."
 
 
+@pytest.mark.fault(2)
 def test_a_forced_call_that_is_cut_off_ends_with_length(scripted_server):
     fields = {"tools": STRICT_TOOLS, "tool_choice": "required", "chat_template_kwargs": {"enable_thinking": False}}
     needed = scripted_server.chat(USER, **fields | STOP_EARLY)["usage"]["completion_tokens"]

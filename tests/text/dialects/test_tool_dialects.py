@@ -32,6 +32,7 @@ def test_an_unknown_parser_is_refused_by_name(probe):
 
 
 @pytest.mark.parametrize("dialect", REPLIES)
+@pytest.mark.fault(1)
 def test_calls_are_the_same_at_every_split(parse, dialect):
     reply = parse(dialect, REPLIES[dialect])
     assert (calls_of(reply), reply["content"], reply["unfinished"]) == (expected_calls(dialect), "", False)
@@ -164,6 +165,7 @@ def value_of(parse, dialect, schema, text):
 
 @pytest.mark.parametrize("dialect", [*TAGGED, "deepseek_v4", "gemma4", "functiongemma", "pythonic"])
 @pytest.mark.parametrize("text", ["00123", "true", "[1]", "12"])
+@pytest.mark.fault(3)
 def test_the_schema_keeps_text_as_text(parse, dialect, text):
     assert [value_of(parse, dialect, schema, text) for schema in TEXT_SCHEMAS] == [text] * len(TEXT_SCHEMAS)
 
@@ -187,6 +189,7 @@ def test_the_schema_keeps_text_as_text(parse, dialect, text):
         ({}, '{"a": 1}', {"a": 1}),
     ],
 )
+@pytest.mark.fault(3)
 def test_the_schema_decides_other_types(parse, schema, text, value):
     for dialect in TAGGED:
         found = value_of(parse, dialect, schema, text)

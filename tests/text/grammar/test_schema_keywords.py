@@ -126,6 +126,7 @@ def test_keyword_is_enforced(grammars, schema, values):
         ("[]", "must be an object"),
     ],
 )
+@pytest.mark.fault(13)
 def test_what_is_not_enforced_is_named(grammars, schema, message):
     with pytest.raises(ProbeError, match=message):
         grammars.compile("json_schema", schema)

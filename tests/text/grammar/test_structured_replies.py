@@ -31,6 +31,7 @@ def contents(reply):
         {"allOf": [ANSWER, {"properties": {"answer": {"not": {"const": "no"}}}}]},
     ],
 )
+@pytest.mark.fault(13)
 def test_keywords_are_enforced(chat_server, schema):
     reply = chat_server.chat(HELLO, n=4, seed=1, temperature=1.5, max_tokens=100, **response_format(schema))
     for content in contents(reply):
@@ -48,6 +49,7 @@ def test_keywords_are_enforced(chat_server, schema):
         ({"structured_outputs": {"grammar": "root ::= missing"}}, "missing"),
     ],
 )
+@pytest.mark.fault(14)
 def test_a_constraint_never_fails_open(scripted_server, fields, named, stream):
     assert named in scripted_server.refusal(CHAT, messages=HELLO, stream=stream, **fields)["message"]
 
@@ -61,6 +63,7 @@ def test_a_constraint_never_fails_open(scripted_server, fields, named, stream):
         ("json", "guided_json", ANSWER, r'\{\s*"answer":\s*"(yes|no)"\s*\}'),
     ],
 )
+@pytest.mark.fault(14)
 def test_the_old_fields_are_aliases(scripted_server, name, alias, value, regex):
     def text(**fields):
         return scripted_server.complete("Hello", seed=1, max_tokens=200, **fields)["choices"][0]["text"]
@@ -76,12 +79,14 @@ def test_a_structural_tag(scripted_server):
     jsonschema.validate(json.loads(re.fullmatch(r"(?s)<a>(.*)</a>", text)[1]), ANSWER)
 
 
+@pytest.mark.fault(14)
 def test_a_tool_that_may_go_unused_needs_no_grammar(scripted_server):
     parameters = {"type": "object", "properties": {"a": {"type": "string", "pattern": "(?!x)"}}}
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     assert scripted_server.chat(HELLO, tools=tools, tool_choice="auto", max_tokens=2)["usage"]["completion_tokens"] == 2
 
 
+@pytest.mark.fault(15)
 def test_a_model_that_loves_whitespace_still_finishes(chat_server):
     blanks = [chat_server.post("/tokenize", prompt=text)["tokens"] for text in [" ", "\n", "\t", "  ", "\n\n"]]
     bias = {str(token): 100 for tokens in blanks for token in tokens}
@@ -90,6 +95,7 @@ def test_a_model_that_loves_whitespace_still_finishes(chat_server):
 
 
 @pytest.mark.parametrize("thinking", [True, False])
+@pytest.mark.fault(16)
 def test_the_grammar_starts_where_reasoning_ends(scripted_server, thinking):
     # Favouring "<" opens the reasoning wherever that is allowed, and the budget closes it.
     reply = scripted_server.chat(

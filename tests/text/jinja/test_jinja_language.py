@@ -240,11 +240,17 @@ RUNAWAYS = {
 
 
 @pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.fault(38)
 def test_a_runaway_template_is_stopped_and_harms_no_other(name):
     source, cause = RUNAWAYS[name]
     stopped, after = ask_probe("template", [{"jinja": source}, {"jinja": "{{ 'x' * 3 }}"}])
     assert cause in stopped["error"]
     assert after["text"] == "xxx"
+
+
+@pytest.mark.parametrize("source", ["{{ '\\ud83d\\ude00' }}", "{{ '%c' % 55296 }}"])
+def test_a_surrogate_is_refused_since_no_prompt_can_hold_one(source):
+    assert "line 1" in render(jinja=source)["error"]
 
 
 def test_a_long_cycle_of_namespaces_is_freed_without_recursion():

@@ -63,6 +63,7 @@ def published(request):
         yield probe, Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
+@pytest.mark.fault(22)
 def test_ids_and_text_equal_the_oracles(published):
     probe, oracle = published
     assert probe("describe")["size"] == oracle.get_vocab_size()
@@ -78,6 +79,7 @@ def test_threads_share_a_tokenizer(published):
 
 
 @pytest.mark.parametrize("unit", ["a", " ", ".", "\n", "7"])
+@pytest.mark.fault(23)
 def test_a_megabyte_of_one_character_takes_linear_time(published, unit):
     text = "x" + unit * 1_000_000 + "x"
     result = published[0]("time_encoding", text=text)
@@ -241,6 +243,7 @@ def load_error(path):
         ({"model": {"vocab": {"a": -1}}}, "model.vocab"),
     ],
 )
+@pytest.mark.fault(22)
 def test_what_cannot_be_honoured_is_named(tmp_path, changes, cause):
     assert cause in load_error(write_variant(tmp_path, "phi-2", **changes))
 

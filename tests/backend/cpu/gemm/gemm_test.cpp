@@ -172,6 +172,7 @@ class Altered final : public Tensor {
   mutable int64_t most_held_ = 0;
 };
 
+// fault(33)
 TEST(CpuGemm, EveryEncodingMatchesFp64AndEveryTierMatchesPortable) {
   constexpr int kColumns = 768;
   const std::vector<float> inputs = random_inputs(67, kColumns);

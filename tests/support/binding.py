@@ -1,0 +1,50 @@
+"""A pytest plugin: nothing may go quiet. A skip fails, and so does a whole run in which a route never answered."""
+
+import re
+import subprocess
+
+import pytest
+
+from support.paths import BUILD
+
+ANSWER = re.compile(r" (?:GET|POST|HEAD) (/\S*) 200 [\d.]+ s$", re.MULTILINE)
+answered_routes = set()
+
+
+def note_answers(server_log):
+    answered_routes.update(ANSWER.findall(server_log))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-route", action="store_true", help="fail unless each route answered a request with 200")
+
+
+def fail_if_quiet(report):
+    if report.skipped or hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped or expected to fail: {report.longrepr}"
+        report.__dict__.pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_quiet((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    report = fail_if_quiet((yield))
+    if isinstance(collector, pytest.Module) and report.passed and not report.result:
+        report.outcome, report.longrepr = "failed", "this file has no test"
+    return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session):
+    if not session.config.getoption("--every-route"):
+        return
+    routes = subprocess.check_output([BUILD / "registry_probe", "routes"], text=True).split()
+    if silent := sorted(set(routes) - answered_routes):
+        session.config.get_terminal_writer().line(f"\nFAILED: no test had an answer from {', '.join(silent)}", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
