@@ -1,5 +1,9 @@
 #include "backend/cuda/device.h"
 
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
 #include "backend/cpu/resources.h"
 #include "backend/cuda/attention/cache.h"
 #include "backend/cuda/kernel.h"
@@ -56,6 +60,41 @@ class StreamCopy final : public PendingCopy {
 };
 
 }  // namespace
+
+void CudaBuffer::stripe(std::vector<size_t> widths) { stripes_ = std::move(widths); }
+
+void CudaBuffer::start_copy(const HostRange& range, cudaMemcpyKind kind, cudaStream_t stream) const {
+  const bool uploads = kind == cudaMemcpyHostToDevice;
+  const auto copy = [&](std::byte* device, size_t pitch, std::byte* host, size_t width, size_t rows) {
+    std::byte* to = uploads ? device : host;
+    const std::byte* from = uploads ? host : device;
+    check(rows == 1 ? cudaMemcpyAsync(to, from, width, kind, stream)
+                    : cudaMemcpy2DAsync(to, uploads ? pitch : width, from, uploads ? width : pitch, width, rows, kind,
+                                        stream),
+          "copying pages of the KV cache");
+  };
+  std::byte* whole = checked_range(*this, range.offset, range.host.size());
+  if (stripes_.empty()) return copy(whole, 0, range.host.data(), range.host.size(), 1);
+
+  const size_t page_bytes = std::reduce(stripes_.begin(), stripes_.end());
+  if (range.host.size() != page_bytes || range.offset % page_bytes != 0) {
+    fail(ErrorKind::internal, "{} bytes at offset {} are not a page of the KV cache", range.host.size(), range.offset);
+  }
+  const size_t page = range.offset / page_bytes;
+  const size_t pages = size_ / page_bytes;
+  // Stripes of one width go in one call, unless they lie further apart than CUDA's greatest pitch.
+  size_t start = 0;
+  for (auto first = stripes_.begin(); first != stripes_.end();) {
+    const size_t width = *first;
+    const auto end = width * pages > std::numeric_limits<int32_t>::max()
+                         ? first + 1
+                         : std::find_if(first, stripes_.end(), [&](size_t other) { return other != width; });
+    const auto rows = static_cast<size_t>(end - first);
+    copy(memory_.get() + start * pages + page * width, width * pages, range.host.data() + start, width, rows);
+    start += width * rows;
+    first = end;
+  }
+}
 
 DeviceInfo describe_card(int index, std::string_view name, const Capabilities& card, bool integrated) {
   const std::string lowered = card.level == card.architecture ? "" : fmt::format(", running sm_{} kernels", card.level);
@@ -130,10 +169,8 @@ std::shared_ptr<std::byte[]> CudaDevice::allocate_host(size_t bytes) {
 
 std::unique_ptr<PendingCopy> CudaDevice::start_upload(Buffer& to, std::span<const HostRange> ranges) {
   select();
-  for (const auto& [offset, host] : ranges) {
-    check(cudaMemcpyAsync(checked_range(to, offset, host.size()), host.data(), host.size(), cudaMemcpyHostToDevice,
-                          stream_.get()),
-          "copying to the GPU");
+  for (const HostRange& range : ranges) {
+    static_cast<CudaBuffer&>(to).start_copy(range, cudaMemcpyHostToDevice, stream_.get());
   }
   return std::make_unique<StreamCopy>(*this, stream_.get());
 }
@@ -143,10 +180,8 @@ std::unique_ptr<PendingCopy> CudaDevice::start_download(const Buffer& from, std:
   const Event enqueued = make_event();
   check(cudaEventRecord(enqueued.get(), stream_.get()), "marking the end of a step");
   check(cudaStreamWaitEvent(download_stream_.get(), enqueued.get()), "ordering a copy after a step");
-  for (const auto& [offset, host] : ranges) {
-    check(cudaMemcpyAsync(host.data(), checked_range(from, offset, host.size()), host.size(), cudaMemcpyDeviceToHost,
-                          download_stream_.get()),
-          "copying from the GPU");
+  for (const HostRange& range : ranges) {
+    static_cast<const CudaBuffer&>(from).start_copy(range, cudaMemcpyDeviceToHost, download_stream_.get());
   }
   return std::make_unique<StreamCopy>(*this, download_stream_.get());
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "backend/cuda/capabilities.h"
 #include "backend/cuda/runtime.h"
 #include "backend/open.h"
@@ -13,9 +15,17 @@ class CudaBuffer final : public Buffer {
   void* handle() const override { return memory_.get(); }
   size_t size() const override { return size_; }
 
+  // Says that the buffer holds pages in stripes: the first `widths[0]` bytes of every page, then the next `widths[1]`
+  // of every page, and so on. The widths add up to a page.
+  void stripe(std::vector<size_t> widths);
+
+  // Copies between the host and one page, or any range of a buffer that has no stripes.
+  void start_copy(const HostRange& range, cudaMemcpyKind kind, cudaStream_t stream) const;
+
  private:
   DeviceBytes memory_;
   size_t size_;
+  std::vector<size_t> stripes_;
 };
 
 // An `integrated` card (GB10, Jetson) lives in the host's memory.

@@ -1,5 +1,6 @@
 #include "backend/cuda/loaded_program.h"
 
+#include "backend/cuda/attention/operands.h"
 #include "base/checked.h"
 
 namespace quire::cuda {
@@ -65,6 +66,14 @@ class ProgramLoader final : public Loader {
   Uploader uploader_;
 };
 
+std::vector<size_t> stripes_of(const Program& program, size_t page_bytes) {
+  std::vector<size_t> widths;
+  if (!has_striped_pages(program)) return widths;
+  for (const CacheInfo& cache : program.caches) page_bytes -= widths.emplace_back(shape_of(cache).page_bytes());
+  if (page_bytes > 0) widths.push_back(page_bytes);
+  return widths;
+}
+
 }  // namespace
 
 LoadedProgram::LoadedProgram(const CudaDevice& device, const Program& program, const CompileOptions& options,
@@ -77,6 +86,7 @@ LoadedProgram::LoadedProgram(const CudaDevice& device, const Program& program, c
     const ValueId out = std::visit([](const auto& typed) { return typed.out; }, op);
     ops_.push_back({plan.kernels[i]->launcher.load(op, loader), loader.matrix(out).per_output});
   }
+  static_cast<CudaBuffer&>(cache).stripe(stripes_of(program, plan.pages.page_bytes));
   logits_ = loader.matrix(program.logits);
   cache_pages_ = loader.cache_pages();
   state_pages_ = plan.pages.state_pages;

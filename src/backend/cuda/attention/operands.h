@@ -10,6 +10,12 @@ constexpr CacheLayout shape_of(const CacheInfo& cache) {
   return {cache.type, cache.kv_heads, cache.head_size, cache.latent_size > 0, cache.group, cache.retention};
 }
 
+// Where all pages serve the same caches, each layer's part of every page lies together, so that a kernel touches few
+// TLB entries.
+inline bool has_striped_pages(const Program& program) {
+  return program.cache_groups.size() == 1 && program.states.empty();
+}
+
 // The layout of one of Program::caches.
 CacheLayout cache_layout(const Loader& loader, int index);
 

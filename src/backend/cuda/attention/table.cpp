@@ -129,14 +129,13 @@ Launch load_tensor(const Op& op, Loader& loader) {
 
 }  // namespace
 
-// Where all pages serve the same caches, each layer's lie together, so that a kernel touches few TLB entries.
 CacheLayout cache_layout(const Loader& loader, int index) {
   const Program& program = loader.program();
   const size_t offset = loader.page_plan().cache_offsets[static_cast<size_t>(index)];
-  const bool by_layer = program.cache_groups.size() == 1 && program.states.empty();
+  const bool striped = has_striped_pages(program);
   CacheLayout layout = shape_of(cache_of(program, index));
-  layout.pages = loader.pages() + offset * (by_layer ? static_cast<size_t>(loader.cache_pages()) : 1);
-  layout.page_stride = by_layer ? layout.page_bytes() : loader.page_plan().page_bytes;
+  layout.pages = loader.pages() + offset * (striped ? static_cast<size_t>(loader.cache_pages()) : 1);
+  layout.page_stride = striped ? layout.page_bytes() : loader.page_plan().page_bytes;
   return layout;
 }
 
