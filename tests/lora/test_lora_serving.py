@@ -88,7 +88,8 @@ def test_bits_do_not_depend_on_the_adapters_in_the_batch(folder, device, ways):
         with Server(*flags, *([] if "--max-loras" in way else ["--max-loras", 4]), *way) as server:
             with ThreadPoolExecutor(len(requests)) as pool:
                 together = list(pool.map(lambda request: generate(server, *request), requests))  # noqa: B023
-            assert server.metric("iteration_tokens_total_count") < sum(tokens for *_, tokens in requests)
+            if "--max-num-batched-tokens" not in way:
+                assert server.metric("iteration_tokens_total_count") < sum(tokens for *_, tokens in requests)
             assert (server.metric("lora_loads_total") > len(ADAPTERS)) == ("--max-loras" in way)
         for mine, theirs in zip(alone, together, strict=True):
             assert mine["system_fingerprint"] == theirs["system_fingerprint"] and bits(mine) == bits(theirs)

@@ -84,6 +84,7 @@ int main(int argc, char** argv) try {
   api::ModelOptions options;
   Flags flags;
   add_model_flags(flags, options);
+  add_reply_flags(flags, options);
   if (!parse_flags("draft_logits_probe", "", "echo 16 1 2 3 | draft_logits_probe MODEL --speculative-config JSON",
                    flags, {argv + 1, argv + argc})) {
     return 0;
