@@ -200,9 +200,9 @@ SLOW_GRAMMARS = {
 
 
 def test_a_slow_grammar_is_stopped_at_its_time(scripted_model):
-    with Server(scripted_model, "--threads", 1, "--grammar-compile-timeout", 0.3) as server:
+    with Server(scripted_model, "--threads", 1, "--grammar-compile-timeout", 0.05) as server:
         for name, spec in SLOW_GRAMMARS.items():
-            assert "0.3 s, which is --grammar-compile-timeout" in refusal(server, constrained(**spec)), name
+            assert "0.05 s, which is --grammar-compile-timeout" in refusal(server, constrained(**spec)), name
         assert send(server, constrained(grammar=chain_of_rules(20))).status_code == 200
 
 
