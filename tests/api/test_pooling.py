@@ -43,8 +43,8 @@ def embed(server, texts, **fields):
     return np.array([entry["embedding"] for entry in data], np.float32)
 
 
-def scores(server, **fields):
-    return [entry["score"] for entry in server.post("/score", **fields)["data"]]
+def scores(server, route="/score", **fields):
+    return [entry["score"] for entry in server.post(route, **fields)["data"]]
 
 
 @pytest.mark.parametrize("name", [MINI_LM, E5])
@@ -63,7 +63,7 @@ def test_scores_match_sentence_transformers(reranker):
     ours = scores(reranker, text_1=QUERY, text_2=documents, **FIT)
     print(f"{RERANKER}: largest difference {np.abs(ours - theirs).max():.5f}")
     assert np.abs(ours - theirs).max() <= 0.01
-    assert scores(reranker, queries=[QUERY] * len(documents), documents=documents, **FIT) == ours
+    assert scores(reranker, "/v1/score", queries=[QUERY] * len(documents), documents=documents, **FIT) == ours
 
 
 @pytest.mark.fault(12)

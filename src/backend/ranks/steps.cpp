@@ -67,7 +67,7 @@ class Leader final : public Executable {
       for (TokenId& token : resolved.tokens) {
         if (token >= 0) continue;
         finish_sampling();
-        token = picks_.at(static_cast<size_t>(~token));
+        token = picks_.at(~static_cast<size_t>(token));
       }
       std::string message = pack(resolved);
       ranks_->broadcast(message);

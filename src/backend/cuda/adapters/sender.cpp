@@ -55,7 +55,7 @@ const AdapterWork* AdapterSender::append(const Batch& batch, size_t tokens, size
 AdapterGroups AdapterSender::append_groups(const std::vector<int32_t>& slot_of_row, size_t padded_rows,
                                            Staging& staging) {
   next_place_.assign(static_cast<size_t>(slots_) + 1, 0);
-  const auto next_place = [&](int32_t slot) -> int& { return next_place_[static_cast<size_t>(slot + 1)]; };
+  const auto next_place = [&](int32_t slot) -> int& { return next_place_.begin()[slot + 1]; };
   for (const int32_t slot : slot_of_row) ++next_place(slot);
   for (int first = 0; int& count : next_place_) first += round_up(std::exchange(count, first), kGroupRows);
 
