@@ -60,9 +60,6 @@ class Rings {
       if constexpr (kTokens == 256) keep_registers<40, false>();
       if (warp < shape.warps() + 2 && elect_lane()) warp == shape.warps() ? fetch_weights() : fetch_inputs();
     }
-    // No block may leave while another can still arrive at its barriers.
-    __syncwarp();
-    if (shape.cluster > 1) sync_cluster();
   }
 
   // A cluster's blocks keep in step, so some may get tiles past the end, which read as zeros. Patches come in bands of
@@ -193,6 +190,11 @@ class Rings {
         }
       }
     });
+    // Arriving at the barrier of a block that has left is a fault, so this one stays until every arrival has landed.
+    if (shape.cluster > 1) {
+#pragma unroll 1
+      for (int stage = 0; stage < shape.input_stages; ++stage, ring.advance()) ring.await_free();
+    }
     if (shape.follows) wait_for_inputs();  // Later kernels take its end to mean that its leader has ended too.
   }
 
