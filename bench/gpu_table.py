@@ -15,6 +15,7 @@ import random
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -124,7 +125,7 @@ def serve(quire: Path, model: Path, *flags: str) -> Iterator[Server]:
         try:
             while not (address := re.search(r" serving .* at \S+:(\d+)\n", log := Path(log_file.name).read_text())):
                 if process.poll() is not None:
-                    raise RuntimeError(f"the server ended:\n{Path(log_file.name).read_text()}")
+                    raise RuntimeError("the server ended before it served")
                 time.sleep(0.005)
             sizes = re.findall(r"(?:weights|KV cache) ([\d.]+) ([MG]iB)", log)[:2]
             yield Server(
@@ -132,7 +133,8 @@ def serve(quire: Path, model: Path, *flags: str) -> Iterator[Server]:
             )
         finally:
             process.terminate()
-            process.wait()
+            if process.wait() != 0:
+                print(Path(log_file.name).read_text(), file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -15,6 +15,7 @@ list(REMOVE_ITEM command_sources ${flag_sources} main.cpp)
 # The C ABI links this too, for the flags, and takes only the objects that they need.
 add_library(quire_commands STATIC ${command_sources})
 target_link_libraries(quire_commands PUBLIC quire_flags quire_api PRIVATE CURL::libcurl quire_server quire_verify archives::editline)
+set_source_files_properties(chat.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Keeps libedit out of the C ABI.
 
 add_executable(quire main.cpp)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
