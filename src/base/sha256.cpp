@@ -1,25 +1,24 @@
 #include "base/sha256.h"
 
-#include <openssl/evp.h>
-
-#include "base/error.h"
+// EVP's digests use state that OpenSSL frees at exit, when an engine may still be hashing pages. These have none.
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <fmt/core.h>
+#include <openssl/sha.h>
 
 namespace quire {
 
-Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  if (!context_ || EVP_DigestInit(context_.get(), EVP_sha256()) != 1) {
-    fail(ErrorKind::internal, "OpenSSL cannot start a SHA-256 digest");
-  }
+Sha256::Sha256() : context_(new SHA256_CTX, [](SHA256_CTX* context) { delete context; }) {
+  SHA256_Init(context_.get());
 }
 
 Sha256& Sha256::update(std::span<const std::byte> bytes) {
-  EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+  SHA256_Update(context_.get(), bytes.data(), bytes.size());
   return *this;
 }
 
 Digest Sha256::finish() {
   Digest digest{};
-  EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
+  SHA256_Final(digest.data(), context_.get());
   return digest;
 }
 

@@ -357,6 +357,18 @@ static void test_vectors(void) {
   quire_unload(classifier);
 }
 
+static void test_a_constrained_chat(void) {
+  const char* body =
+      "{\"messages\": [{\"role\": \"user\", \"content\": \"more than a page of tokens\"}],"
+      " \"structured_outputs\": {\"choice\": [\"abc\"]}}";
+  quire_model* model = load("generator", "auto");
+  quire_text* reply;
+  OK(quire_call(model, "/v1/chat/completions", body, &reply));
+  CHECK(strstr(reply->text, "\"abc\"") != NULL);
+  quire_free(reply);
+  quire_unload(model);
+}
+
 static void count_line(void* user_data, int32_t level, const char* line) {
   *(int*)user_data += level == QUIRE_LOG_INFO && *line != '\0';
 }
@@ -364,6 +376,8 @@ static void count_line(void* user_data, int32_t level, const char* line) {
 int main(int argc, char** argv) {
   CHECK(argc == 2);
   folder = argv[1];
+  /* Runs after any exit handler that the calls below add, as a thread that is busy at the exit would. */
+  CHECK(atexit(test_a_constrained_chat) == 0);
   int lines = 0;
   OK(quire_set_log(QUIRE_LOG_INFO, count_line, &lines));
   quire_model* model = load("generator", "auto");
@@ -380,6 +394,7 @@ int main(int argc, char** argv) {
   test_threads(model);
   test_the_hosts_rounding_changes_nothing(model);
   test_queue(model);
+  test_a_constrained_chat();
   test_vectors();
   printf("quire %s passed\n", quire_version());
   return 0;
