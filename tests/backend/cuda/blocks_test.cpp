@@ -9,6 +9,7 @@
 
 #include "backend/cuda/backend.h"
 #include "backend/cuda/device.h"
+#include "backend/cuda/reordered_tensor.h"
 #include "checkpoint/encodings.h"
 #include "verify/harness/block_cases.h"
 #include "verify/harness/draft.h"
@@ -66,22 +67,6 @@ void expect_right(std::span<Backend> backends, const Case& test, std::initialize
 }
 
 Experts& experts_of(Case& test) { return std::get<Experts>(test.program.ops.back()); }
-
-// GPTQ's act-order: stored column j multiplies input (j * step + 1) % columns.
-class Reordered final : public Tensor {
- public:
-  Reordered(TensorPtr inner, int step)
-      : Tensor(inner->name(), inner->rows(), inner->columns(), inner->encoding()), inner_(std::move(inner)) {
-    for (int64_t j = 0; j < columns(); ++j) order_.push_back(static_cast<int32_t>((j * step + 1) % columns()));
-  }
-
-  std::span<const int32_t> column_order() const override { return order_; }
-  void read(int64_t first_row, int64_t rows, Strip& strip) const override { inner_->read(first_row, rows, strip); }
-
- private:
-  TensorPtr inner_;
-  std::vector<int32_t> order_;
-};
 
 TEST(Experts, DenseOnesOfUnevenSizeAreRightInGroupsOfEverySize) {
   auto backends = open_levels({75});

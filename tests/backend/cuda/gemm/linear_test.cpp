@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cuda/reordered_tensor.h"
 #include "backend/sampling_math.h"
 #include "checkpoint/encodings.h"
 #include "rig.h"
@@ -16,21 +17,6 @@ const std::vector<int> kAllBatches = {1,   8,   9,   16,  17,  32,  33,   49,   
                                       385, 449, 513, 641, 769, 897, 1025, 1281, 1537, 2049, 3073, 4097, 6145, 8192};
 // Inputs repeat with this period, so that a row also meets itself at other places in a batch.
 constexpr int kDistinctTokens = 5;
-
-class Reordered final : public Tensor {
- public:
-  explicit Reordered(TensorPtr inner)
-      : Tensor("reordered", inner->rows(), inner->columns(), inner->encoding()), inner_(std::move(inner)) {
-    for (int column = 0; column < columns(); ++column)
-      order_.push_back((column * 37 + 11) % static_cast<int>(columns()));
-  }
-  std::span<const int32_t> column_order() const override { return order_; }
-  void read(int64_t first_row, int64_t rows, Strip& strip) const override { inner_->read(first_row, rows, strip); }
-
- private:
-  TensorPtr inner_;
-  std::vector<int32_t> order_;
-};
 
 struct Case {
   Encoding encoding;
@@ -65,7 +51,7 @@ Program program_of(const Case& test) {
   Linear linear{.activation = test.activation, .gated = test.gated};
   for (const int rows : test.rows) {
     TensorPtr tensor = random_tensor("w" + std::to_string(linear.weights.size()), rows, test.columns, test.encoding);
-    linear.weights.push_back(test.reordered ? std::make_shared<Reordered>(tensor) : tensor);
+    linear.weights.push_back(test.reordered ? std::make_shared<Reordered>(tensor, 37, 11) : tensor);
   }
   const int rows = std::accumulate(test.rows.begin(), test.rows.end(), 0);
   for (int row = 0; test.bias && row < rows; ++row) linear.bias.push_back(noise(row + 99));
