@@ -2,14 +2,14 @@
 
 #include <string>
 
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 #include "base/log.h"
 
 namespace quire::api {
 namespace {
 
 std::vector<BackendOptions> share_cpu(const BackendOptions& whole, int engines) {
-  const int threads = whole.threads > 0 ? whole.threads : cpu::usable_threads();
+  const int threads = whole.threads > 0 ? whole.threads : usable_threads();
   if (threads < engines) {
     fail("--data-parallel-size is {}, but there are only {} threads to share; lower it, or raise --threads", engines,
          threads);

@@ -1,5 +1,5 @@
 # The interfaces, which the backends link. quire_backend adds the code that opens one.
-add_library(quire_backend_interface STATIC combiner.cpp kernel_table.cpp page_plan.cpp)
+add_library(quire_backend_interface STATIC combiner.cpp host_resources.cpp kernel_table.cpp page_plan.cpp)
 quire_expose_layer(quire_backend_interface)
 target_link_libraries(quire_backend_interface PUBLIC quire_program)
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/executable.h"
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 
 namespace quire::cpu {
 namespace {

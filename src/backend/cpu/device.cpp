@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/cache_layout.h"
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 #include "base/error.h"
 
 namespace quire::cpu {

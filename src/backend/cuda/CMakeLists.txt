@@ -16,8 +16,7 @@ quire_compile_kernels(kernel_objects ${kernel_sources})
 
 # Tests link this. Everything else reaches it through the module.
 add_library(quire_cuda_backend STATIC ${host_sources} ${kernel_objects})
-target_link_libraries(quire_cuda_backend PUBLIC quire_backend_interface CUDA::cudart_static
-                      PRIVATE quire_cpu)  # For the host's limits on threads and memory.
+target_link_libraries(quire_cuda_backend PUBLIC quire_backend_interface CUDA::cudart_static)
 list(JOIN cuda_targets " " built_targets)
 set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_CUDA_TARGETS="${built_targets}")
 include(gemm/Libraries.cmake OPTIONAL)

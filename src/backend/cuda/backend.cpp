@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backend/cpu/resources.h"
 #include "backend/cuda/executable.h"
+#include "backend/host_resources.h"
 
 namespace quire::cuda {
 namespace {
@@ -34,7 +34,7 @@ class CudaCompiler final : public Compiler {
 
 Backend open(const BackendOptions& options, int device_index) {
   constexpr int kThreadsToFillLink = 16;
-  const int threads = options.threads > 0 ? options.threads : std::min(cpu::usable_threads(), kThreadsToFillLink);
+  const int threads = options.threads > 0 ? options.threads : std::min(usable_threads(), kThreadsToFillLink);
   // A host's ranks take its cards in turn, from the one that is named.
   if (int cards = 0; cudaGetDeviceCount(&cards) == cudaSuccess && device_index < cards) {
     device_index = (device_index + options.parallel.rank_on_host) % cards;

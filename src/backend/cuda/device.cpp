@@ -4,9 +4,9 @@
 #include <limits>
 #include <numeric>
 
-#include "backend/cpu/resources.h"
 #include "backend/cuda/attention/cache.h"
 #include "backend/cuda/kernel.h"
+#include "backend/host_resources.h"
 #include "base/error.h"
 
 namespace quire::cuda {
@@ -128,7 +128,7 @@ CudaDevice::CudaDevice(const BackendOptions& options, int index) : index_(index)
 
 DeviceMemory CudaDevice::memory() const {
   // CUDA would count the page cache, which holds the checkpoint, as used.
-  if (info_.shares_host_memory) return cpu::usable_memory();
+  if (info_.shares_host_memory) return usable_memory();
   select();
   DeviceMemory memory;
   check(cudaMemGetInfo(&memory.available, &memory.total), "reading the GPU's free memory");

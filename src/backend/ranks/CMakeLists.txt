@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(quire_ranks STATIC ${sources})
-target_link_libraries(quire_ranks PUBLIC quire_backend_interface PRIVATE quire_cpu ${CMAKE_DL_LIBS})
+target_link_libraries(quire_ranks PUBLIC quire_backend_interface PRIVATE ${CMAKE_DL_LIBS})
 
 # Open MPI's C interface alone: its C++ bindings are gone from later versions.
 find_package(PkgConfig REQUIRED)

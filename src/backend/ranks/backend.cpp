@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 #include "backend/ranks/steps.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -188,7 +188,7 @@ int threads_of_rank(Ranks& ranks) {
   sched_getaffinity(0, sizeof mask, mask.data());
   const std::string place = ranks.hosts()[static_cast<size_t>(ranks.rank())] +
                             std::string(reinterpret_cast<const char*>(mask.data()), sizeof mask);
-  return std::max(1, cpu::usable_threads() / static_cast<int>(std::ranges::count(ranks.share(place), place)));
+  return std::max(1, usable_threads() / static_cast<int>(std::ranges::count(ranks.share(place), place)));
 }
 
 }  // namespace quire

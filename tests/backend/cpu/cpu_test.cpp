@@ -12,7 +12,7 @@
 #include "backend/cpu/open_tier.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/queue.h"
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 #include "base/error.h"
 #include "verify/harness/suites.h"
 

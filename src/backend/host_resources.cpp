@@ -1,4 +1,4 @@
-#include "backend/cpu/resources.h"
+#include "backend/host_resources.h"
 
 #include <sched.h>
 
@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 
-namespace quire::cpu {
+namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
@@ -102,4 +102,4 @@ DeviceMemory usable_memory(const fs::path& root) {
   return memory;
 }
 
-}  // namespace quire::cpu
+}  // namespace quire

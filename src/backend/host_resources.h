@@ -4,7 +4,7 @@
 
 #include "backend/device.h"
 
-namespace quire::cpu {
+namespace quire {
 
 // What this process may use. `root` is the folder that holds proc/ and sys/.
 
@@ -14,4 +14,4 @@ int usable_threads(const std::filesystem::path& root = "/");
 // The machine's memory within its cgroups' limits. The page cache counts as available.
 DeviceMemory usable_memory(const std::filesystem::path& root = "/");
 
-}  // namespace quire::cpu
+}  // namespace quire
