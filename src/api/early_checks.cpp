@@ -9,19 +9,28 @@
 #include "text/tokenizer/utf8.h"
 
 namespace quire::api {
+namespace {
+
+// The closing quote of the JSON string that opens at `quote`, or the end of `json` if it has none.
+size_t string_end(std::string_view json, size_t quote) {
+  while ((quote = json.find('"', quote + 1)) != std::string_view::npos) {
+    const size_t backslashes = quote - 1 - json.find_last_not_of('\\', quote - 1);
+    if (backslashes % 2 == 0) return quote;
+  }
+  return json.size();
+}
+
+}  // namespace
 
 void check_body_size(std::string_view body) {
   if (body.size() > kMaxBodyBytes) fail("the request's body is over the limit of {}", format_bytes(kMaxBodyBytes));
   if (body.size() <= kMaxBodyMembers) return;
   size_t values = 0;
   size_t members = 0;
-  bool in_string = false;
   for (size_t i = 0; i < body.size(); ++i) {
     const char c = body[i];
     if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
+      i = string_end(body, i);
     } else if (c == ',' || c == '[' || c == '{') {
       ++values;
     } else if (c == ':') {

@@ -7,7 +7,7 @@ import pytest
 from support.paths import ROOT
 from support.scripted_model import CONTEXT
 from support.server import Server
-from support.usage import MIB, cpu_seconds, memory_cap
+from support.usage import MIB, cpu_seconds, memory_cap, warm_free_memory
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -119,6 +119,7 @@ def send(server, request):
 
 def refusal(server, request, seconds=1, memory=640 * MIB):
     """The message of a 4xx that takes no more than that."""
+    warm_free_memory(memory)
     start = cpu_seconds(server)
     with memory_cap(server, memory):
         response = send(server, request)
@@ -137,6 +138,13 @@ def test_a_limit_holds_from_both_sides(server, name):
         taken = send(server, make(below))
     assert taken.status_code == 200, taken.text[:300]
     assert message in refusal(server, make(past))
+
+
+@pytest.mark.parametrize("backslashes", range(3))
+def test_only_keys_outside_strings_count(server, backslashes):
+    start, many = "\\" * backslashes, 1 << 19
+    assert send(server, unread(json.dumps(start + '"' + ":" * many))).status_code == 200
+    assert "524288" in refusal(server, unread("[" + json.dumps(start) + ",{" + keys(many) + "}]"))
 
 
 @pytest.mark.long

@@ -14,6 +14,12 @@ def cpu_seconds(server):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def warm_free_memory(size):
+    """A virtual machine may give idle pages back to its host. Whoever touches one next is charged for the host's fault,
+    at about seven times the usual cost. This process pays that, and frees the pages for the next to use."""
+    bytearray(b"x") * size
+
+
 def memory(server, kind="VmRSS"):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.search(rf"{kind}:\s+(\d+)", status)[1]) * 1024
