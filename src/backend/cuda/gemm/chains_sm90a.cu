@@ -19,11 +19,14 @@ class ChainWarp {
     }
   }
 
-  // A chain's time is the sum of its turns, so all that can be is made ready before a turn.
+  // A chain's time is the sum of its turns, so all that can be is made ready before a turn. With two parts, even teams
+  // relay the first and odd teams the second.
   __device__ __forceinline__ void relay(const Patch& patch) {
     const int teams = rings_.shape.teams;
+    const int parts = rings_.shape.parts;
     const int first_barrier = 1 + tile_ * teams;
-    float4* baton = reinterpret_cast<float4*>(rings_.memory(rings_.layout.batons_at)) + tile_ * kTokens * 4 + lane();
+    const int next_barrier = first_barrier + team_ + parts - (team_ + parts < teams ? 0 : teams);
+    float4* baton = baton_of(team_ & (parts - 1));
     float sums[kTokens / 2] = {};
 #pragma unroll 1
     for (int i = team_; i < rings_.blocks(); i += teams) {
@@ -38,9 +41,8 @@ class ChainWarp {
       for (int read = 0; read < kEarlyReads; ++read) read_inputs(stage, 2 * read, early[read]);
       if (kEarlyReads * 2 == kBlockSteps) rings_.release_inputs(stage);
       advance(teams);
-      uint32_t barriers[] = {
-          teams > 1 && i > 0 ? first_barrier + team_ : 0U,
-          teams > 1 && i + 1 < rings_.blocks() ? first_barrier + (team_ + 1 == teams ? 0 : team_ + 1) : 0U};
+      uint32_t barriers[] = {teams > 1 && i >= parts ? first_barrier + team_ : 0U,
+                             teams > 1 && i + parts < rings_.blocks() ? next_barrier : 0U};
       // Never true. Without it the assembler saves registers by putting this work off until the turn has come.
       if (weights_.stage + inputs_.stage + (weights_.parity | inputs_.parity) == ~0U) {
         spoil(pairs);
@@ -63,7 +65,9 @@ class ChainWarp {
       }
       if (kEarlyReads * 2 < kBlockSteps) rings_.release_inputs(stage);
     }
-    if ((rings_.blocks() - 1) % teams == team_) rings_.template store<kType>(patch, tile_, sums);
+    const int last_team = (rings_.blocks() - 1) % teams;
+    if (parts == 2) add_parts(last_team, sums);
+    if (team_ == last_team) rings_.template store<kType>(patch, tile_, sums);
   }
 
   // With no teams and a fixed integer format it can go a slab at a time, in far fewer registers.
@@ -102,6 +106,23 @@ class ChainWarp {
   static constexpr int kEarlyReads = kTokens == 8 ? 8 : 2;
 
   static __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
+
+  __device__ __forceinline__ float4* baton_of(int part) const {
+    const int baton = tile_ * rings_.shape.parts + part;
+    return reinterpret_cast<float4*>(rings_.memory(rings_.layout.batons_at)) + baton * kTokens * 4 + lane();
+  }
+
+  // Either part may end long before the other, so they meet at a barrier that no relay uses.
+  __device__ __forceinline__ void add_parts(int last_team, float (&sums)[kTokens / 2]) const {
+    const int meeting = 1 + rings_.shape.tiles * rings_.shape.teams + tile_;
+    if (team_ == last_team - 1) {
+      write_sums(baton_of(0), sums);
+      pass_barrier(meeting, 64);
+    } else if (team_ == last_team) {
+      await_barrier(meeting, 64);
+      add_sums(baton_of(0), sums);
+    }
+  }
 
   __device__ __forceinline__ void advance(int count) {
     weights_.advance(count);

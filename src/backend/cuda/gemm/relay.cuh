@@ -27,11 +27,11 @@ __device__ __forceinline__ void multiply_two_steps(const uint32_t* pairs, const 
   }
 }
 
-// `baton` is this lane's first place in shared memory.
-template <int kCount>
+// `baton` is the first of this lane's places, which lie `kStride` apart.
+template <int kStride = 32, int kCount>
 __device__ __forceinline__ void write_sums(float4* baton, const float (&sums)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; i += 4) baton[i * 8] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+  for (int i = 0; i < kCount; i += 4) baton[i / 4 * kStride] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
 }
 
 template <int kCount>
@@ -40,6 +40,18 @@ __device__ __forceinline__ void read_sums(const float4* baton, float (&sums)[kCo
   for (int i = 0; i < kCount; i += 4) {
     const float4 four = baton[i * 8];
     memcpy(&sums[i], &four, sizeof four);
+  }
+}
+
+template <int kStride = 32, int kCount>
+__device__ __forceinline__ void add_sums(const float4* baton, float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    const float4 four = baton[i / 4 * kStride];
+    sums[i] += four.x;
+    sums[i + 1] += four.y;
+    sums[i + 2] += four.z;
+    sums[i + 3] += four.w;
   }
 }
 

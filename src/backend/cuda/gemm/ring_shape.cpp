@@ -9,6 +9,17 @@
 namespace quire::cuda::gemm {
 namespace {
 
+constexpr int kTeamsOfTwoParts = 4;
+
+// Few, long chains hold back a small batch, and halving them gains 4% of a step. It costs prefill 0.5%, and would cost
+// 3% if matrices of 4,096 columns were halved too. Only the fixed formats stay with these kernels at every batch size.
+int parts_of(const Product& product) {
+  const PackedMatrix& weights = product.weights;
+  const bool few_and_long = weights.tiles * kTileRows <= 5120 && weights.columns >= 8192;
+  return is_fixed(weights.format, product.in.type) && few_and_long && weights.columns % (2 * kBlockColumns) == 0 ? 2
+                                                                                                                 : 1;
+}
+
 int patches_of(const PackedMatrix& weights, int tokens, const RingShape& shape) {
   const RingLayout layout(weights, tokens, shape);
   return layout.tile_runs * layout.token_runs;
@@ -68,8 +79,10 @@ RingShape warpgroup_shape(const Product& product, int places) {
 RingShape divide_work(const Product& product, int places) {
   if (product.weights.format.levels == Levels::dense) return dense_shape(product, places);
   const RingShape chains = chain_shape(product, places);
+  if (!is_fixed(product.weights.format, product.in.type)) return chains;
   const bool few_tokens = product.tokens <= 8 || (product.tokens <= 32 && chains.tiles <= 2);
-  return few_tokens || !is_fixed(product.weights.format, product.in.type) ? chains : warpgroup_shape(product, places);
+  const bool can_relay = parts_of(product) == 1 || chains.teams == kTeamsOfTwoParts;
+  return few_tokens && can_relay ? chains : warpgroup_shape(product, places);
 }
 
 // The next kernel's block can start on its weights while this one works only if both fit. A block with no teams keeps
@@ -83,6 +96,13 @@ int preferred_bytes(const Product& product, const RingShape& shape) {
 
 // Weights come from memory and inputs from L2, so weights get what room is left once inputs have enough.
 void size_rings(const Product& product, int shared_bytes, RingShape& shape) {
+  if (shape.parts == 2 && !shape.warpgroups) {
+    // Even, so that a stage always serves one part. Else a team that is ahead could mistake an earlier phase for its
+    // own.
+    shape.weight_stages = shape.tokens == 8 ? 8 : 6;
+    shape.input_stages = 8;
+    return;
+  }
   const auto bytes = [&] { return RingLayout(product.weights, product.tokens, shape).bytes; };
   const int fewest = std::max(shape.teams, 2);
   shape.weight_stages = fewest + (shape.tokens == 256 ? 0 : 1);
@@ -116,6 +136,7 @@ RingShape choose_ring_shape(const Product& product, const Capabilities& capabili
     if (product.weights.tiles * divide_up(product.tokens, leader->tokens) <= spare * leader->tiles) places = spare;
   }
   RingShape shape = divide_work(product, places);
+  shape.parts = parts_of(product);
   shape.follows = leader != nullptr;
   shape.blocks =
       shape.cluster * divide_up(patches_of(product.weights, product.tokens, shape), rounds_of(product, shape, places));

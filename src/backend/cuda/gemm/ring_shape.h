@@ -4,7 +4,7 @@
 #include "backend/cuda/gemm/launchers.h"
 
 // The host's view of Hopper's kernels, which the copy engine feeds through rings in shared memory. Their sums are the
-// streaming kernel's, bit for bit.
+// streaming kernel's, bit for bit, unless they are taken in parts.
 namespace quire::cuda::gemm {
 
 inline constexpr int kSlabColumns = 64;  // The 128 bytes of a row that are swizzled together.
@@ -14,10 +14,11 @@ inline constexpr int kMaxRingStages = 16;
 inline constexpr int kMaxChainWarps = 14;
 inline constexpr int kMaxWarpgroupWarps = 8;
 
-// How a kernel divides its work. None of it changes a result.
+// How a kernel divides its work. Only `parts` changes a result, and it depends on the weights alone.
 struct RingShape {
   bool warpgroups = false;  // Four warps multiply together; else each has a tile's chain of steps to itself.
   int tokens = 8;           // The most that a block multiplies at once: 8, 32, 64, 128 or 256.
+  int parts = 1;            // At 2, each half of the columns is summed by itself, and the two are added.
   int tiles = 4;            // That a block works on at once.
   int teams = 1;            // Warps that take a tile's blocks in turn. Above 1, no block gets a second run of tiles.
   int cluster = 1;          // Blocks that share one read of the inputs: 1 or 2.
@@ -57,7 +58,7 @@ struct RingLayout {
     // An instruction reads all its rows, so the absent ones are whatever follows. Their sums are never stored.
     const int absent_rows = (dense ? 64 : 0) + shape.tokens - input_rows;
     batons_at = inputs_at + shape.input_stages * input_stride + absent_rows * kSlabRowBytes;
-    barriers_at = batons_at + (shape.teams > 1 ? shape.tiles * shape.tokens * kTileRows * 4 : 0);
+    barriers_at = batons_at + (shape.teams > 1 ? shape.tiles * shape.parts * shape.tokens * kTileRows * 4 : 0);
     bytes = barriers_at + 2 * kMaxRingStages * 16;
   }
 

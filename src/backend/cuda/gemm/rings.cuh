@@ -131,6 +131,11 @@ class Rings {
   __device__ __forceinline__ int cluster_shift() const { return shape.cluster - 1; }
   __device__ __forceinline__ int rank() const { return blockIdx.x & (shape.cluster - 1); }
 
+  // Chains work on both parts at once, so they get a block of each in turn.
+  __device__ __forceinline__ int in_order(int stage) const {
+    return shape.parts == 2 && !shape.warpgroups ? stage / 2 + stage % 2 * (blocks() / 2) : stage;
+  }
+
   // By one lane at constant offsets. Shared among lanes, each barrier costs a fence of its own, 2.7 us in all.
   __device__ __forceinline__ void init_barriers(int warp) const {
     if (warp < 2 && elect_lane()) {
@@ -162,9 +167,10 @@ class Rings {
         if constexpr (Source::kDense) {
           copy_box(to, arguments_.codes, tile * kTileRows, i * kStageSlabs, ring.full(), policy);
         } else {
-          copy_box(to, arguments_.codes, i * code_pieces(format()), tile, ring.full(), policy);
+          const int block = in_order(i);
+          copy_box(to, arguments_.codes, block * code_pieces(format()), tile, ring.full(), policy);
           if (format().scale_bytes == 0) continue;
-          copy_box(to + layout.scales_at, arguments_.scales, i >> format().block_shift, tile, ring.full(), policy);
+          copy_box(to + layout.scales_at, arguments_.scales, block >> format().block_shift, tile, ring.full(), policy);
         }
       }
     });
@@ -181,12 +187,13 @@ class Rings {
 #pragma unroll 1
       for (int i = 0; i < product.weights.columns / kStageColumns; ++i, ring.advance()) {
         const uint32_t to = address(layout.inputs_at + ring.stage * layout.input_stride);
+        const int slab = in_order(i) * kStageSlabs;
         ring.await_free();
         arrive_expecting(ring.full(), layout.input_rows * kStageColumns * 2);
         if (shape.cluster == 1) {
-          copy_box(to, arguments_.inputs, patch.first_token, i * kStageSlabs, ring.full(), policy);
+          copy_box(to, arguments_.inputs, patch.first_token, slab, ring.full(), policy);
         } else if ((i & (shape.cluster - 1)) == rank()) {
-          broadcast_box(to, arguments_.inputs, patch.first_token, i * kStageSlabs, ring.full(), shape.cluster);
+          broadcast_box(to, arguments_.inputs, patch.first_token, slab, ring.full(), shape.cluster);
         }
       }
     });

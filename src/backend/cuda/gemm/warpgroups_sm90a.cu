@@ -13,7 +13,7 @@ class WarpgroupWarp {
 
   __device__ __forceinline__ void run() {
     if constexpr (Source::kDense) {
-      for_each_patch([&](const Patch& /*patch*/) { multiply_dense(); });
+      for_each_part([&](bool /*last*/) { multiply_dense(); });
     } else {
       run_slabs();
     }
@@ -25,15 +25,27 @@ class WarpgroupWarp {
 
   static __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 
-  __device__ __forceinline__ void for_each_patch(auto multiply) {
+  __device__ __forceinline__ int parts() const { return Source::kDense ? 1 : rings_.shape.parts; }
+
+  // multiply(last) starts the products of one part of a patch. `last` marks the end of the block's work.
+  __device__ __forceinline__ void for_each_part(auto multiply) {
+    float4 local[kTokens / 8];
+    float4* first_part = local;
+    // Hiding the address keeps these sums in local memory, since no registers are left for them.
+    if constexpr (!Source::kDense) asm volatile("" : "+l"(first_part));
     rings_.for_each_patch([&](const Patch& patch) {
+#pragma unroll 1
+      for (int left = parts(); left > 0; --left) {
 #pragma unroll
-      for (float& sum : sums_) sum = 0;
-      pin(sums_);
-      multiply(patch);
-      await_products<0>();
-      pin(sums_);
-      rings_.release_inputs(latest_inputs_);
+        for (float& sum : sums_) sum = 0;
+        pin(sums_);
+        multiply(patch.last && left == 1);
+        await_products<0>();
+        pin(sums_);
+        rings_.release_inputs(latest_inputs_);
+        if (left == 2) write_sums<1>(first_part, sums_);
+      }
+      if (parts() == 2) add_sums<1>(first_part, sums_);
       rings_.template store<kType>(patch, warp_, sums_);
     });
   }
@@ -100,12 +112,12 @@ class WarpgroupWarp {
     weights_.await_full();
     read_words(staged_block(), lane(), words);
     BlockScales<kType> next(format, staged_block(), lane());
-    for_each_patch([&](const Patch& patch) {
+    const int blocks = rings_.blocks() >> (parts() - 1);
+    for_each_part([&](bool last) {
 #pragma unroll 1
-      for (int i = 0; i < rings_.blocks(); ++i) {
+      for (int i = 0; i < blocks; ++i) {
         rings_.release_weights(weights_.stage);
-        weights_.advance(patch.last && i + 1 == rings_.blocks() ? 0
-                                                                : 1);  // The last block is read again, and not used.
+        weights_.advance(last && i + 1 == blocks ? 0 : 1);  // The last block is read again, and not used.
         weights_.await_full();
         SharedOperand inputs = take_inputs();
         const Block block = staged_block();

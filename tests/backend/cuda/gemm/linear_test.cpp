@@ -29,6 +29,7 @@ struct Case {
   bool logits = false;
   bool reordered = false;
   std::string_view level;
+  int multiprocessors = 0;  // Fewer than the card has, or 0.
 };
 
 float noise(uint64_t key) { return static_cast<float>(mix_bits(key * kGoldenRatio + 1) >> 40) * 0x1p-23F - 1; }
@@ -109,7 +110,9 @@ void write_inputs(Rig& rig, const std::vector<float>& distinct) {
 
 // Holds the Linear to fp64, and each row at each batch size to the bits of the first.
 void check_linear(const Case& test, const std::vector<int>& batches, int stride = 1) {
-  Rig rig(program_of(test), batches.back(), test_card(test.level));
+  Capabilities card = test_card(test.level);
+  if (test.multiprocessors != 0) card.multiprocessors = test.multiprocessors;
+  Rig rig(program_of(test), batches.back(), card);
   const auto& linear = std::get<Linear>(rig.program().ops[0]);
   SCOPED_TRACE(fmt::format("{} block {} {} {}x{} gated {} bias {} logits {} {} {}", test.encoding.name,
                            test.encoding.block, name_of(test.dtype), test.rows[0], test.columns, test.gated, test.bias,
@@ -195,9 +198,25 @@ TEST(Linear, ManyRows) {
   }
 }
 
+// Hopper sums each half of these by itself. With 8,704 columns another team has the last turn.
+TEST(Linear, FewLongRows) {
+  for (const Encoding& encoding : {encodings::kQ4K, encodings::kQ5K, encodings::kQ6K, encodings::kQ80,
+                                   encodings::integer(4, 128, DType::f16, true)}) {
+    check_linear({encoding, DType::f16, {21, 21}, 8704, true, Activation::silu, true}, {1, 9, 33});
+  }
+}
+
+// On a small card a block takes several tiles, then several runs of them, and the warpgroups take every batch.
+TEST(Linear, FewLongRowsOnASmallCard) {
+  for (const int rows : {48, 96, 272}) {
+    check_linear({.encoding = encodings::kQ4K, .rows = {rows}, .columns = 8192, .multiprocessors = 2},
+                 {1, 32, rows == 272 ? 256 : 64});
+  }
+}
+
 // Hopper runs the second and third side by side. Each must still see what the first wrote, and not the step before's.
 TEST(Linear, NeighboursOnOneInput) {
-  Program program = program_of({encodings::kQ80, DType::f16, {1024}, 8192});
+  Program program = program_of({encodings::kQ80, DType::f16, {1024}, 7936});
   const auto add_linear = [&](ValueId in, int rows, const Encoding& encoding) {
     const ValueId out = program.add_value({.width = rows, .type = DType::f16});
     const TensorPtr weight = random_tensor("w" + std::to_string(out), rows, program.value(in).width, encoding);
@@ -210,7 +229,7 @@ TEST(Linear, NeighboursOnOneInput) {
   add_linear(0, 16, encodings::kQ80);  // Keeps the outputs out of the input's space.
   Rig rig(program, 300, test_card());
   Rig in_turn(program, 300, test_card("sm_80"));
-  std::vector<float> inputs(size_t{300} * 8192);
+  std::vector<float> inputs(size_t{300} * 7936);
   uint64_t key = 0;
   for (const int tokens : {1, 8, 32, 100, 300}) {
     for (const ValueId out : {narrow, last}) {
