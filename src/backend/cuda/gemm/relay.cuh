@@ -2,7 +2,8 @@
 
 #include "backend/cuda/tensor_core.cuh"
 
-// A warp's part of a chain of mma.sync, and the means to hand the running sums (the baton) to another warp.
+// A warp's part of a chain of mma.sync, and the means to hand the running sums (the baton) to another warp. A read
+// of the baton precedes the next warp's write, since bar.arrive orders earlier accesses, though racecheck reports them.
 namespace quire::cuda::gemm {
 
 __device__ __forceinline__ void await_barrier(int barrier, int threads) {

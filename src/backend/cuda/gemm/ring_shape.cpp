@@ -11,13 +11,13 @@ namespace {
 
 constexpr int kTeamsOfTwoParts = 4;
 
-// Few, long chains hold back a small batch, and halving them gains 4% of a step. It costs prefill 0.5%, and would cost
+// Few, long chains hold back a small batch, and halving them gains 4% of a step. It costs prefill 1%, and would cost
 // 3% if matrices of 4,096 columns were halved too. Only the fixed formats stay with these kernels at every batch size.
 int parts_of(const Product& product) {
   const PackedMatrix& weights = product.weights;
   const bool few_and_long = weights.tiles * kTileRows <= 5120 && weights.columns >= 8192;
-  return is_fixed(weights.format, product.in.type) && few_and_long && weights.columns % (2 * kBlockColumns) == 0 ? 2
-                                                                                                                 : 1;
+  const bool has_halves = weights.columns % (2 * kBlockColumns) == 0;
+  return is_fixed(weights.format, product.in.type) && few_and_long && has_halves ? 2 : 1;
 }
 
 int patches_of(const PackedMatrix& weights, int tokens, const RingShape& shape) {
@@ -45,17 +45,18 @@ RingShape dense_shape(const Product& product, int places) {
   return shape;
 }
 
-// Three teams leave registers for the next kernel's block, which gains a short chain more than a fourth team would.
-int enough_teams(const Product& product) {
+// Fewer teams leave registers for the next kernel's block, which gains a short chain more than further teams would.
+int enough_teams(const Product& product, int tiles) {
   if (!is_fixed(product.weights.format, product.in.type)) return 6;
-  return product.tokens <= 8 && product.weights.columns <= 4096 ? 3 : 4;
+  if (product.tokens > 8 || product.weights.columns > 4096) return 4;
+  return tiles == 2 ? 2 : 3;
 }
 
 RingShape chain_shape(const Product& product, int places) {
   RingShape shape{.tokens = product.tokens <= 8 ? 8 : 32, .cluster = product.tokens <= 8 ? 1 : 2};
   spread_tiles(product, kMaxChainWarps, places, shape);
   if (rounds_of(product, shape, places) == 1)
-    shape.teams = std::min(enough_teams(product), kMaxChainWarps / shape.tiles);
+    shape.teams = std::min(enough_teams(product, shape.tiles), kMaxChainWarps / shape.tiles);
   return shape;
 }
 
@@ -91,14 +92,15 @@ int preferred_bytes(const Product& product, const RingShape& shape) {
   if (shape.tokens > 32 || product.weights.format.levels == Levels::dense) return 200 << 10;
   if (shape.tokens == 32) return (shape.teams == 1 ? 144 : 176) << 10;
   if (shape.teams == 1) return 176 << 10;
-  return (product.weights.format.code_bits == 8 ? 72 : 48) << 10;
+  const bool wide = product.weights.format.code_bits == 8;
+  if (shape.tiles == 2 && shape.teams == 2) return (wide ? 96 : 56) << 10;
+  return (wide ? 72 : 48) << 10;
 }
 
 // Weights come from memory and inputs from L2, so weights get what room is left once inputs have enough.
 void size_rings(const Product& product, int shared_bytes, RingShape& shape) {
   if (shape.parts == 2 && !shape.warpgroups) {
-    // Even, so that a stage always serves one part. Else a team that is ahead could mistake an earlier phase for its
-    // own.
+    // Even, so that a stage always serves one part. Else the part that is ahead could mistake an earlier phase.
     shape.weight_stages = shape.tokens == 8 ? 8 : 6;
     shape.input_stages = 8;
     return;

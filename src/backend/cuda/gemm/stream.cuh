@@ -7,8 +7,8 @@
 
 // The kernel for small batches on any card from sm_80 on, whose time goes on reading weights.
 //
-// A sum may not be split, so a matrix of 4,096 rows offers only 256 chains of dependent instructions, two for each of
-// an H100's multiprocessors. A warp that fetched, decoded and multiplied in turn could not keep up with memory. So a
+// Its sums may not be split, so a matrix of 4,096 rows offers only 256 chains of dependent instructions, two for each
+// of an H100's multiprocessors. A warp that fetched, decoded and multiplied in turn could not keep up with memory. So a
 // chain's blocks go to several teams in rotation: each fetches and decodes its block in advance, waits for the running
 // sums (the baton), adds its 16 steps and passes them on.
 namespace quire::cuda::gemm {
