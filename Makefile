@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTHON := .venv/bin/python
 
-.PHONY: build run install package test test-long test-sanitized test-gpu test-emulated lint cuda-sm70 cuda-all clean configure build-tests test-tools
+.PHONY: build run install package test test-long test-sanitized test-gpu test-gpu-sanitized test-emulated lint cuda-sm70 cuda-all clean configure build-tests test-tools
 .NOTPARALLEL:
 
 build: configure
@@ -37,6 +37,11 @@ test-sanitized: build-tests
 test-gpu: build-tests
 	ctest --preset gpu
 	$(PYTHON) -m pytest -m gpu
+
+test-gpu-sanitized: build-tests
+	$(PYTHON) scripts/sanitize_gpu.py build/cuda_conformance_test --filter '*-*MatchesFp64*'
+	$(PYTHON) scripts/sanitize_gpu.py build/cuda_conformance_test --filter '*MatchesFp64*' --tools memcheck
+	$(PYTHON) scripts/sanitize_gpu.py build/cuda_gemm_test --filter 'Linear.*' --tools memcheck
 
 test-emulated: build-tests
 	scripts/test-emulated.sh

@@ -44,6 +44,8 @@ class KernelLevel : public testing::TestWithParam<std::tuple<int, DType, int>> {
 // A kernel that no case reaches at any level fails `cuda_selection`, which needs no card.
 TEST_P(KernelLevel, GivesTheCpusResultsHoweverATextIsCut) {
   const auto [level, dtype, slice] = GetParam();
+  // A wait that spins takes a core from racecheck, which does its work on the host.
+  check(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync), "this test needs a GPU");
   const int architecture = capabilities_of(open({}, 0)).architecture;
   Backend cpu = cpu::open({.threads = 1});
   Backend backend = open({.kernel_level = fmt::format("sm_{}", std::min(level, architecture))}, 0);
