@@ -1,5 +1,6 @@
 # Builds the product's own code under a sanitizer. All else keeps the release preset's flags, so ccache serves it:
-# most tests, XGrammar, and the vector kernels, whose buffers are carved from mappings that a sanitizer cannot see into.
+# XGrammar, the tests (but for ThreadSanitizer), and the vector kernels, whose buffers are carved from mappings that a
+# sanitizer cannot see into.
 set(QUIRE_SANITIZER "" CACHE STRING "address (with undefined behaviour) or thread")
 if(NOT QUIRE_SANITIZER)
   return()
@@ -21,10 +22,13 @@ function(quire_sanitize_layers)
   quire_group_sources(${libraries})
   if(QUIRE_SANITIZER STREQUAL thread)
     # The linker would take a test's own copy of an inline function, whose atomics ThreadSanitizer could not see.
-    quire_targets_under(threaded_tests ${PROJECT_SOURCE_DIR}/tests/engine)
+    quire_targets_under(tests ${PROJECT_SOURCE_DIR}/tests)
   endif()
-  foreach(target IN LISTS libraries threaded_tests)
-    target_compile_options(${target} PRIVATE -O0 -g1 -w ${sanitizer_flags})
+  foreach(target IN LISTS libraries tests)
+    get_target_property(type ${target} TYPE)
+    if(NOT type STREQUAL UTILITY)
+      target_compile_options(${target} PRIVATE -O0 -g1 -w ${sanitizer_flags})
+    endif()
   endforeach()
 endfunction()
 cmake_language(DEFER CALL quire_sanitize_layers)
