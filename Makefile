@@ -41,7 +41,8 @@ test-corpus: build-tests .venv/clients/requirements.txt
 	QUIRE_DATA='$(abspath $(DATA))' $(PYTEST) -m 'corpus and alone and not gpu'
 
 test-long: build-tests
-	$(PYTEST) -m 'long and not (gpu or corpus)'
+	@test -f '$(LLAMA_CPP)/convert_hf_to_gguf.py' || { echo "LLAMA_CPP must name a checkout of llama.cpp" >&2; exit 1; }
+	QUIRE_LLAMA_CPP='$(abspath $(LLAMA_CPP))' $(PYTEST) -m 'long and not (gpu or corpus)'
 	scripts/test-sanitized.sh asan whole $(CMAKE_FLAGS)
 	scripts/test-sanitized.sh tsan whole $(CMAKE_FLAGS)
 

@@ -1,0 +1,49 @@
+"""Every family's GGUF, as llama.cpp's own converter writes it, gives the logits of its safetensors."""
+
+import json
+
+import pytest
+import tokenizers
+from safetensors.torch import load_file, save_file
+from support.llama_cpp import Converter
+from test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
+
+pytestmark = pytest.mark.long
+
+# What the makers' configs have, and the converter reads, but transformers does not write.
+MAKERS_KEYS = {
+    "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
+    "Cohere2ForCausalLM": {"rotary_pct": 1.0},
+    "GPT2LMHeadModel": {"n_ctx": 4096},
+}
+# The converter otherwise insists on a module that predicts further tokens.
+FLAGS = {name: ["--no-nextn"] for name in ("Qwen3NextForCausalLM", "Qwen3_5ForCausalLM", "Qwen3_5MoeForCausalLM")}
+# The converter knows this one only inside a multimodal checkpoint.
+UNKNOWN_TO_THE_CONVERTER = {"Mistral4ForCausalLM"}
+
+
+@pytest.fixture(scope="module")
+def convert():
+    with Converter() as converter:
+        yield converter
+
+
+def as_published(folder, architecture):
+    config = json.loads((folder / "config.json").read_text()) | MAKERS_KEYS.get(architecture, {})
+    (folder / "config.json").write_text(json.dumps(config))
+    if architecture == "KimiLinearForCausalLM":  # transformers saves the dense layer under the mixture's name.
+        tensors = load_file(folder / "model.safetensors")
+        tensors = {name.replace("layers.0.block_sparse_moe", "layers.0.mlp"): value for name, value in tensors.items()}
+        save_file(tensors, folder / "model.safetensors")
+    # Some conversions count the tokens.
+    words = {f"t{index}": index for index in range(331)}
+    tokenizers.Tokenizer(tokenizers.models.BPE(words, [])).save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in UNKNOWN_TO_THE_CONVERTER])
+def test_a_converted_file_gives_the_logits_of_its_safetensors(convert, variant, tmp_path):
+    architecture, _ = VARIANTS[variant]
+    folder = as_published(save_variant(variant, tmp_path / "folder"), architecture)
+    file = convert(folder, tmp_path / "model.gguf", *FLAGS.get(architecture, []))
+    assert difference(folder, file, "cpu") <= TOLERANCE
