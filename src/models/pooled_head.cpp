@@ -46,6 +46,8 @@ double activated(Activation activation, double x) {
       return std::tanh(x);
     case Activation::softplus:
       return std::log1p(std::exp(x));
+    case Activation::relu_squared:
+      return x < 0 ? 0 : x * x;
   }
   return x;
 }

@@ -6,8 +6,25 @@
 namespace quire {
 
 // Linear takes only the first three; Gate takes all.
-enum class Activation : uint8_t { none, silu, gelu_tanh, gelu, relu, sigmoid, tanh, softplus };
+enum class Activation : uint8_t { none, silu, gelu_tanh, gelu, relu, sigmoid, tanh, softplus, relu_squared };
 constexpr bool fits_in_linear(Activation activation) { return activation <= Activation::gelu_tanh; }
+
+// How a SiLU-gated product keeps its gate g and its up projection u in bounds, with L = GateLimit::gate.
+enum class Limiting : uint8_t {
+  none,
+  shifted,  // With g at most L and u within ±L: g * sigmoid(1.702 g) * (u + 1)
+  before,   // silu(min(g, L)) * clamp(u, -L, L)
+  after,    // min(silu(g), L) * clamp(u, -L, L)
+  soft,     // soft_cap(g, L) * sigmoid(g) * soft_cap(u, GateLimit::up), with caps as in Scale
+};
+
+struct GateLimit {
+  Limiting kind = Limiting::none;
+  float gate = 0;
+  float up = 0;
+
+  constexpr bool is_set() const { return kind != Limiting::none; }
+};
 
 enum class NormKind : uint8_t { rms, layer };
 

@@ -221,9 +221,15 @@ struct Gate {
   ValueId gate = kNoValue;
   ValueId up = kNoValue;  // Absent: 1.
   ValueId out = kNoValue;
+  GateLimit limit;  // If set, it gives the product, and `gate` and `up` are equally wide.
 
   void list(Fields& fields) {
     fields.setting("activation", activation);
+    if (limit.is_set()) {
+      fields.setting("limiting", limit.kind);
+      fields.setting("limit", limit.gate);
+      fields.setting("up_limit", limit.up);
+    }
     fields.input(gate);
     fields.input(up);
     fields.output(out);
@@ -267,7 +273,7 @@ struct Route {
 
 // out = the sum of weight * down(activation(gate(in)) * up(in)) over a token's experts, in any fixed order. A
 // backend may round after each projection, if it does so at every batch size. All gates and ups share one encoding,
-// and all downs one.
+// and all downs one. Experts without gates are down(activation(up(in))).
 struct Experts {
   static constexpr std::string_view kName = "experts";
   struct Expert {
@@ -276,21 +282,24 @@ struct Experts {
     TensorPtr down;
     WeightVector gate_up_bias;  // The gate's, then the up's.
     WeightVector down_bias;
+
+    std::vector<TensorPtr> gate_and_up() const { return gate ? std::vector{gate, up} : std::vector{up}; }
   };
   std::vector<Expert> experts;
-  Activation activation = Activation::silu;  // silu or gelu_tanh
-  // If positive, the gated product is g * sigmoid(1.702 g) * (u + 1) with g at most this, and u within ± this.
-  float limit = 0;
-  bool weigh_input = false;  // The weight multiplies the expert's input rather than its output.
+  Activation activation = Activation::silu;  // silu or gelu_tanh with gates, and relu_squared without.
+  GateLimit limit;                           // If set, it gives the gated product.
+  bool weigh_input = false;                  // The weight multiplies the expert's input rather than its output.
   ValueId in = kNoValue;
   ValueId routes = kNoValue;  // From Route.
   ValueId out = kNoValue;
   int first_expert = 0;  // These are one rank's experts, from this one. A route to any other adds nothing.
 
+  bool has_gates() const { return experts.front().gate != nullptr; }
+
   void list(Fields& fields) {
     fields.setting("count", experts.size());
     for (const Expert& expert : experts) {
-      fields.matrices("gate", {&expert.gate, 1});
+      if (expert.gate) fields.matrices("gate", {&expert.gate, 1});
       fields.matrices("up", {&expert.up, 1});
       fields.matrices("down", {&expert.down, 1});
       fields.vector("gate_up_bias", expert.gate_up_bias);
@@ -299,7 +308,11 @@ struct Experts {
     }
     fields.end_repeats();
     fields.setting("activation", activation);
-    fields.setting("limit", limit);
+    fields.setting("limit", limit.gate);
+    if (limit.kind > Limiting::shifted) {
+      fields.setting("limiting", limit.kind);
+      fields.setting("up_limit", limit.up);
+    }
     fields.setting("weigh_input", weigh_input);
     fields.setting("first_expert", first_expert);
     fields.input(in);
@@ -395,8 +408,8 @@ struct Attention {
   }
 };
 
-// out[t][c] = silu(sum over j of weights[c][j] * in[t - taps + 1 + j][c]). The state is the last taps - 1 inputs, in
-// pieces of kChannels columns.
+// out[t][c] = activation(bias[c] + sum over j of weights[c][j] * in[t - taps + 1 + j][c]). The state is the last
+// taps - 1 inputs, in pieces of kChannels columns.
 struct ShortConvolution {
   static constexpr std::string_view kName = "short_convolution";
   static constexpr int kChannels = kConvolutionChannels;
@@ -405,11 +418,15 @@ struct ShortConvolution {
   WeightVector weights;
   ValueId in = kNoValue;
   ValueId out = kNoValue;
+  WeightVector bias;
+  Activation activation = Activation::silu;  // silu or none
 
   void list(Fields& fields) {
     fields.state(state);
     fields.setting("taps", taps);
     fields.vector("weights", weights);
+    if (!bias.empty()) fields.vector("bias", bias);
+    if (activation != Activation::silu) fields.setting("activation", activation);
     fields.input(in);
     fields.output(out);
   }

@@ -62,7 +62,7 @@ bool fuse_gate(const Program& program, const std::vector<int>& readers, Op& prev
   auto* linear = std::get_if<Linear>(&previous);
   const auto* gate = std::get_if<Gate>(&next);
   if (linear == nullptr || gate == nullptr || linear->weights.size() != 2) return false;
-  if (gate->up == kNoValue || !fits_in_linear(gate->activation)) return false;
+  if (gate->up == kNoValue || gate->limit.is_set() || !fits_in_linear(gate->activation)) return false;
   const ValueInfo& left = program.value(gate->gate);
   const ValueInfo& right = program.value(gate->up);
   const bool are_halves = left.parent == linear->out && right.parent == linear->out && left.first_column == 0 &&

@@ -18,7 +18,7 @@ Work work_of(const Program& program, const EntryPoint& entry) {
       for (const TensorPtr& weight : linear->weights) of_rows(linear->out) += numbers_in(weight);
     } else if (const auto* experts = std::get_if<Experts>(&op)) {
       const int chosen = program.value(experts->routes).width / 2;
-      of_rows(experts->out) += 3 * numbers_in(experts->experts.front().down) * chosen;
+      of_rows(experts->out) += (experts->has_gates() ? 3 : 2) * numbers_in(experts->experts.front().down) * chosen;
     } else if (const auto* attention = std::get_if<Attention>(&op)) {
       work.per_pair += program.value(attention->query).width + program.value(attention->out).width;
     }

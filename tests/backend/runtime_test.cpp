@@ -138,7 +138,7 @@ TEST(Description, KeepsItsReleasedWording) {
                  HeadLinear{{w}},
                  Gate{},
                  Route{Scoring::sigmoid, v, 4, 2, 1, true, 2.5F},
-                 Experts{std::vector(2, Experts::Expert{w, w, w, v}), Activation::silu, 7},
+                 Experts{std::vector(2, Experts::Expert{w, w, w, v}), Activation::silu, {Limiting::shifted, 7}},
                  Rotations{{1, 0.5F}},
                  PrepareAttention{1, 8, v, {}, 1e-6F, true, 0.1F, 9},
                  Attention{1, 8, 0.125F, 50, v},

@@ -17,7 +17,7 @@ std::set<std::string_view> encodings_of(const Program& program) {
   for (const Op& op : program.ops) {
     if (const auto* linear = std::get_if<Linear>(&op)) names.insert(linear->weights.front()->encoding().name);
     if (const auto* experts = std::get_if<Experts>(&op)) {
-      names.insert({experts->experts.front().gate->encoding().name, experts->experts.front().down->encoding().name});
+      names.insert({experts->experts.front().up->encoding().name, experts->experts.front().down->encoding().name});
     }
   }
   return names;

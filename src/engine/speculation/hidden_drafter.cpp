@@ -31,7 +31,7 @@ double bytes_read(const Program& program, std::string_view entry) {
     } else if (const auto* experts = std::get_if<Experts>(&op)) {
       const Experts::Expert& one = experts->experts.front();
       const int chosen = program.value(experts->routes).width / 2;
-      bytes += chosen * (bytes_of(*one.gate) + bytes_of(*one.up) + bytes_of(*one.down));
+      bytes += chosen * ((one.gate ? bytes_of(*one.gate) : 0) + bytes_of(*one.up) + bytes_of(*one.down));
     }
   }
   return bytes;

@@ -6,12 +6,13 @@
 
 namespace quire {
 
-Value short_convolution(Value x, WeightVector weights) {
+Value short_convolution(Value x, WeightVector weights, WeightVector bias, Activation activation) {
   constexpr int kChannels = ShortConvolution::kChannels;
   const int taps = static_cast<int>(weights.size()) / x.width();
   if (taps < 2) fail(ErrorKind::unsupported, "the config's convolution has one tap, but Quire needs at least two");
   const int state = x.builder->add_state({ceil_div(x.width(), kChannels), (taps - 1) * kChannels});
-  return x.builder->record(ShortConvolution{state, taps, std::move(weights), x.id}, x.width());
+  return x.builder->record(
+      ShortConvolution{state, taps, std::move(weights), x.id, kNoValue, std::move(bias), activation}, x.width());
 }
 
 Value delta_rule(const Scope& scope, const DeltaInputs& inputs) {

@@ -4,8 +4,9 @@
 
 namespace quire {
 
-// A causal convolution of each column over its last few inputs, and then SiLU. `weights` is [column][tap].
-Value short_convolution(Value x, WeightVector weights);
+// A causal convolution of each column over its last few inputs, and then SiLU or nothing. `weights` is [column][tap].
+Value short_convolution(Value x, WeightVector weights, WeightVector bias = {},
+                        Activation activation = Activation::silu);
 
 struct DeltaInputs {
   int key_heads = 0;

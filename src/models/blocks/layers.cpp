@@ -45,8 +45,11 @@ Value activate(Activation activation, Value x) {
   return x.builder->record(Gate{.activation = activation, .gate = x.id}, x.width());
 }
 
-Value gated(Activation activation, Value gate, Value up) {
-  return up.builder->record(Gate{.activation = activation, .gate = gate.id, .up = up.id}, up.width());
+Value gated(Activation activation, Value gate, Value up, const GateLimit& limit) {
+  if (limit.is_set() && activation != Activation::silu) {
+    fail(ErrorKind::unsupported, "the config limits a gate whose hidden_act is not silu, which Quire cannot do");
+  }
+  return up.builder->record(Gate{.activation = activation, .gate = gate.id, .up = up.id, .limit = limit}, up.width());
 }
 
 Value pick_columns(Value x, Runs runs) {
@@ -122,6 +125,12 @@ Value gated_mlp(const Scope& scope, Value x, int inner, Activation activation, b
   const Value gate = linear(scope["gate_proj"], x, inner, {.bias = bias});
   const Value up = linear(scope["up_proj"], x, inner, {.bias = bias});
   return linear(scope["down_proj"], gated(activation, gate, up), x.width(), {.bias = bias});
+}
+
+Value limited_mlp(const Scope& scope, Value x, int inner, const GateLimit& limit) {
+  const Value gate = linear(scope["gate_proj"], x, inner);
+  const Value up = linear(scope["up_proj"], x, inner);
+  return linear(scope["down_proj"], gated(Activation::silu, gate, up, limit), x.width());
 }
 
 Value fused_mlp(const Scope& gate_up, const Scope& down, Value x, int inner, Activation activation) {

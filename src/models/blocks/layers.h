@@ -15,7 +15,9 @@ Value to_float32(Value x);
 
 Value activate(Activation activation, Value x);
 // activation(gate) * up
-Value gated(Activation activation, Value gate, Value up);
+Value gated(Activation activation, Value gate, Value up, const GateLimit& limit = {});
+// No limit where `bound` is 0, as configs write it.
+inline GateLimit hard_limit(Limiting kind, float bound) { return bound > 0 ? GateLimit{kind, bound} : GateLimit{}; }
 
 // Of every `period` rows or columns, the `size` from `first`.
 struct Runs {
@@ -65,7 +67,9 @@ class FusedProjection {
 
 // down_proj(activation(gate_proj(x)) * up_proj(x))
 Value gated_mlp(const Scope& scope, Value x, int inner, Activation activation, bool bias = false);
-// The same, from one matrix of the gate's rows and then the up's.
+// The same with SiLU, within a limit.
+Value limited_mlp(const Scope& scope, Value x, int inner, const GateLimit& limit);
+// Like gated_mlp, from one matrix of the gate's rows and then the up's.
 Value fused_mlp(const Scope& gate_up, const Scope& down, Value x, int inner, Activation activation);
 
 // The logits. A tied head uses `embedding`, unless the checkpoint also stores a head that differs from it.

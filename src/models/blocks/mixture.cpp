@@ -14,6 +14,20 @@ void check_one_encoding(const Tensor& first, const Tensor& other) {
        first.encoding().name, other.name(), other.encoding().name);
 }
 
+void check_activation(const ExpertsOptions& options) {
+  if (!options.gates) {
+    if (options.activation == Activation::relu_squared) return;
+    fail(ErrorKind::unsupported, "the config's activation is not relu2, which Quire's experts without gates have");
+  }
+  if (!fits_in_linear(options.activation)) {
+    fail(ErrorKind::unsupported,
+         "the config's hidden_act is not silu or gelu_pytorch_tanh, which Quire's experts have");
+  }
+  if (options.limit.is_set() && options.activation != Activation::silu) {
+    fail(ErrorKind::unsupported, "the config limits experts whose hidden_act is not silu, which Quire cannot do");
+  }
+}
+
 }  // namespace
 
 Value route(Value logits, int chosen, Route how) {
@@ -29,10 +43,7 @@ Value route(Value logits, int chosen, Route how) {
 }
 
 Value experts(const Scope& scope, Value x, Value routes, const ExpertsOptions& options) {
-  if (!fits_in_linear(options.activation)) {
-    fail(ErrorKind::unsupported,
-         "the config's hidden_act is not silu or gelu_pytorch_tanh, which Quire's experts have");
-  }
+  check_activation(options);
   Experts op{.activation = options.activation,
              .limit = options.limit,
              .weigh_input = options.weigh_input,
@@ -41,17 +52,17 @@ Value experts(const Scope& scope, Value x, Value routes, const ExpertsOptions& o
   for (int index = 0; index < options.count; ++index) {
     const Scope own = scope[index];
     Experts::Expert& expert = op.experts.emplace_back();
-    expert.gate = own["gate_proj"].matrix(options.inner, x.width(), MatrixRole::projection);
+    if (options.gates) expert.gate = own["gate_proj"].matrix(options.inner, x.width(), MatrixRole::projection);
     expert.up = own["up_proj"].matrix(options.inner, x.width(), MatrixRole::projection);
     expert.down = own["down_proj"].matrix(x.width(), options.inner, MatrixRole::projection);
-    check_one_encoding(*op.experts.front().gate, *expert.gate);
-    check_one_encoding(*expert.gate, *expert.up);
+    if (options.gates) check_one_encoding(*expert.gate, *expert.up);
+    check_one_encoding(*op.experts.front().up, *expert.up);
     check_one_encoding(*op.experts.front().down, *expert.down);
-    if (!std::ranges::equal(expert.gate->column_order(), expert.up->column_order())) {
+    if (options.gates && !std::ranges::equal(expert.gate->column_order(), expert.up->column_order())) {
       fail(ErrorKind::unsupported, "{} and {} order their columns differently", expert.gate->name(), expert.up->name());
     }
     if (!options.bias) continue;
-    expert.gate_up_bias = own["gate_proj"].vector("bias", options.inner);
+    if (options.gates) expert.gate_up_bias = own["gate_proj"].vector("bias", options.inner);
     std::ranges::copy(own["up_proj"].vector("bias", options.inner), std::back_inserter(expert.gate_up_bias));
     expert.down_bias = own["down_proj"].vector("bias", x.width());
   }

@@ -11,12 +11,13 @@ struct ExpertsOptions {
   int count = 0;
   int inner = 0;
   Activation activation = Activation::silu;
-  float limit = 0;  // See Experts, as for the next.
+  GateLimit limit;  // See Experts, as for the next.
   bool weigh_input = false;
   bool bias = false;
+  bool gates = true;
 };
 
-// The weighted sum of the routed experts, each a gated MLP under `scope[index]`.
+// The weighted sum of the routed experts, each an MLP under `scope[index]`.
 Value experts(const Scope& scope, Value x, Value routes, const ExpertsOptions& options);
 
 // `experts` under scope["experts"], routed by the logits of scope["gate"].

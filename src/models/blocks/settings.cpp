@@ -27,6 +27,7 @@ Activation activation_named(const Config& config, std::string_view key, std::str
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::gelu_tanh;
   if (name == "gelu") return Activation::gelu;
   if (name == "relu") return Activation::relu;
+  if (name == "relu2") return Activation::relu_squared;
   fail(ErrorKind::unsupported, "{}: {} is '{}', an activation that Quire lacks", config.origin(), key, name);
 }
 

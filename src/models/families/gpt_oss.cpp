@@ -10,7 +10,7 @@ Value gpt_oss(Builder& b, const Config& c) {
   options.sinks = true;
   const ExpertsOptions style{.count = c.size("num_local_experts"),
                              .inner = c.size("intermediate_size"),
-                             .limit = real(c, "swiglu_limit", 7),
+                             .limit = hard_limit(Limiting::shifted, real(c, "swiglu_limit", 7)),
                              .bias = true};
   const auto mix = [&](const Scope& layer, int index, Value x) {
     options.retention = d.window_if(layer_is(c, index, "sliding_attention", index % 2 == 0));

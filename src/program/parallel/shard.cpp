@@ -83,9 +83,8 @@ class Assembler {
     if (const auto* add = std::get_if<Add>(&op); add != nullptr && is_term(add->left) && is_term(add->right)) {
       return {&add->left, &add->right};
     }
-    if (const auto* gate = std::get_if<Gate>(&op); gate != nullptr && is_term(gate->up) && !is_term(gate->gate)) {
-      return {&gate->up};
-    }
+    const auto* gate = std::get_if<Gate>(&op);
+    if (gate != nullptr && !gate->limit.is_set() && is_term(gate->up) && !is_term(gate->gate)) return {&gate->up};
     const auto* scale = std::get_if<Scale>(&op);
     const bool is_linear = scale != nullptr && scale->cap == 0 && is_term(scale->in) &&
                            whole_.value(scale->in).type == whole_.value(scale->out).type;

@@ -229,10 +229,10 @@ class Splitter {
     Columns both = rows;
     for (const int row : rows) both.push_back(inner + row);
     for (Experts::Expert& expert : op.experts) {
-      expert.gate = select_rows({expert.gate}, rows);
+      if (expert.gate) expert.gate = select_rows({expert.gate}, rows);
       expert.up = select_rows({expert.up}, rows);
       expert.down = column_part(expert.down, shard_.index, shard_.count);
-      keep(expert.gate_up_bias, both);
+      keep(expert.gate_up_bias, expert.gate ? both : rows);
       if (shard_.index > 0) expert.down_bias.clear();
     }
   }
@@ -311,6 +311,7 @@ class Splitter {
 
   void narrow(ShortConvolution& op, OpPart& part) {
     keep(op.weights, columns_of(part.out, op.taps));
+    keep(op.bias, part.out);
     parts_.states[static_cast<size_t>(op.state)].pieces =
         ceil_div(static_cast<int>(part.out.size()), ShortConvolution::kChannels);
     part.inputs = {part.out};

@@ -27,7 +27,7 @@ std::string kernel_key(const Op& op, const Program& program) {
   }
   if (const auto* experts = std::get_if<Experts>(&op)) {
     const Experts::Expert& first = experts->experts.front();
-    return fmt::format("experts {} and {}", first.gate->encoding().name, first.down->encoding().name);
+    return fmt::format("experts {} and {}", first.up->encoding().name, first.down->encoding().name);
   }
   if (const auto* prepare = std::get_if<PrepareAttention>(&op)) return with_cache(prepare->cache);
   if (const auto* attention = std::get_if<Attention>(&op)) return with_cache(attention->cache);

@@ -1,6 +1,7 @@
 #include "verify/harness/block_cases.h"
 
 #include "base/checked.h"
+#include "checkpoint/encodings/encodings.h"
 #include "verify/harness/draft.h"
 
 namespace quire::harness {
@@ -35,13 +36,14 @@ Case experts_case(const std::string& title, Precision precision, const Encoding&
     draft.tolerance = tolerance_of(DType::i8);
   }
   draft.tolerance *= 2;  // There are two projections.
+  const bool gates = op.activation != Activation::relu_squared;
   for (int index = 0; index < shape.experts; ++index) {
     const auto weight = [&](const char* name, int rows, int columns) {
       return random_tensor(fmt::format("{}.{}", index, name), rows, columns, encoding);
     };
-    op.experts.push_back({weight("gate", shape.inner, shape.hidden), weight("up", shape.inner, shape.hidden),
-                          weight("down", shape.hidden, shape.inner),
-                          random_numbers(index, shape.biased ? 2 * shape.inner : 0),
+    op.experts.push_back({gates ? weight("gate", shape.inner, shape.hidden) : nullptr,
+                          weight("up", shape.inner, shape.hidden), weight("down", shape.hidden, shape.inner),
+                          random_numbers(index, shape.biased ? (gates ? 2 : 1) * shape.inner : 0),
                           random_numbers(index + 100, shape.biased ? shape.hidden : 0, 0.1F)});
   }
   const Route route{.normalise = true, .logits = draft.floats(shape.experts), .out = draft.floats(2 * shape.slots)};
@@ -62,12 +64,13 @@ Case head_linear_case(Precision precision, int heads, int rows, int columns, int
   return draft.with(op);
 }
 
-Case convolution_case(Precision precision, int width, int taps) {
+Case convolution_case(Precision precision, int width, int taps, bool biased, Activation activation) {
   constexpr int kChannels = ShortConvolution::kChannels;
   Draft draft = recurrent_draft(fmt::format("short_convolution of {} with {} taps", width, taps), precision,
                                 {ceil_div(width, kChannels), (taps - 1) * kChannels});
   const ValueId in = draft.view(draft.value(width + 24), 8, width);
-  return draft.with(ShortConvolution{1, taps, random_numbers(8, width * taps), in, draft.value(width)});
+  return draft.with(ShortConvolution{1, taps, random_numbers(8, width * taps), in, draft.value(width),
+                                     random_numbers(13, biased ? width : 0), activation});
 }
 
 Case delta_rule_case(Precision precision, int key_heads, int heads, int key_size, int value_size, bool decay_by_row) {
@@ -102,13 +105,20 @@ std::vector<Case> block_cases(Precision precision) {
       route_case("by sigmoid", 16, 1, {Scoring::sigmoid}),
       experts_case("of uneven size", precision, dense, {}, {}),
       experts_case("with gelu", precision, dense, {.experts = 40, .slots = 8}, {.activation = Activation::gelu_tanh}),
-      experts_case("limited and biased", precision, dense, {.biased = true}, {.limit = 0.8F}),
+      experts_case("limited and biased", precision, dense, {.biased = true}, {.limit = {Limiting::shifted, 0.8F}}),
+      experts_case("limited before silu", precision, dense, {.biased = true}, {.limit = {Limiting::before, 0.8F}}),
+      experts_case("limited after silu", precision, dense, {.biased = true}, {.limit = {Limiting::after, 0.5F}}),
+      experts_case("softly limited", precision, dense, {.biased = true}, {.limit = {Limiting::soft, 0.8F, 1.5F}}),
+      experts_case("with a softly limited gate", precision, dense, {}, {.limit = {Limiting::soft, 0.8F}}),
+      experts_case("without gates", precision, dense, {.biased = true}, {.activation = Activation::relu_squared}),
       experts_case("weighing inputs", precision, dense, {}, {.weigh_input = true}),
       head_linear_case(precision, 3, 20, 12, 6),
       head_linear_case(precision, 2, 512, 128, 64),
       head_linear_case(precision, 2, 128, 512, 0),
       convolution_case(precision, 333, 4),
       convolution_case(precision, 512, 2),
+      convolution_case(precision, 333, 3, true, Activation::none),
+      convolution_case(precision, 300, 10, true),
   };
   for (const bool decay_by_row : {false, true}) {
     cases.push_back(delta_rule_case(precision, 3, 6, 12, 21, decay_by_row));
@@ -123,6 +133,11 @@ std::vector<Case> expert_encoding_cases(Precision precision) {
   for (const Encoding& encoding : known_encodings(shape.hidden)) {
     const std::string title = fmt::format("in {} (encoding {})", encoding.name, cases.size());
     cases.push_back(experts_case(title, precision, encoding, shape, {}));
+  }
+  for (const Encoding& encoding :
+       {encodings::kQ4K, encodings::mxfp4(), encodings::fp8(ActivationScheme::fp8, 128, 128)}) {
+    const std::string title = fmt::format("without gates in {}", encoding.name);
+    cases.push_back(experts_case(title, precision, encoding, shape, {.activation = Activation::relu_squared}));
   }
   return cases;
 }

@@ -93,12 +93,17 @@ std::vector<Case> row_cases(Precision precision) {
     Draft widening(fmt::format("scale of {} into float32", width), precision);
     cases.push_back(widening.with(Scale{1, 0, widening.value(width), widening.floats(width)}));
     cases.push_back(shuffle_case(precision, width));
-    for (int index = 0; index <= static_cast<int>(Activation::softplus); ++index) {
+    for (int index = 0; index <= static_cast<int>(Activation::relu_squared); ++index) {
       const auto activation = static_cast<Activation>(index);
       Draft gate(fmt::format("gate of {} by activation {}", width, index), precision);
       const ValueId up = width == 64 ? kNoValue : gate.value(width);
       cases.push_back(gate.with(Gate{activation, gate.value(width), up, gate.value(width)}));
     }
+  }
+  for (const Limiting kind : {Limiting::shifted, Limiting::before, Limiting::after, Limiting::soft}) {
+    Draft gate(fmt::format("gate with limiting {}", static_cast<int>(kind)), precision);
+    cases.push_back(
+        gate.with(Gate{Activation::silu, gate.value(75), gate.value(75), gate.value(75), {kind, 0.8F, 1.5F}}));
   }
   for (const int gates : {1, 5}) {
     Draft gate(fmt::format("gate of 120 by {}", gates), precision);

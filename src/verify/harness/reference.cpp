@@ -25,7 +25,18 @@ double activate(Activation activation, double x) {
   if (activation == Activation::sigmoid) return sigmoid(x);
   if (activation == Activation::tanh) return std::tanh(x);
   if (activation == Activation::softplus) return std::log1p(std::exp(x));
+  if (activation == Activation::relu_squared) return std::max(x, 0.0) * x;
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * std::pow(x, 3))));
+}
+
+double gated_product(Activation activation, const GateLimit& limit, double gate, double up) {
+  if (!limit.is_set()) return activate(activation, gate) * up;
+  const double bound = limit.gate;
+  if (limit.kind == Limiting::soft) return soft_cap(gate, bound) * sigmoid(gate) * soft_cap(up, limit.up);
+  up = std::clamp(up, -bound, bound);
+  if (limit.kind == Limiting::after) return std::min(gate * sigmoid(gate), bound) * up;
+  gate = std::min(gate, bound);
+  return limit.kind == Limiting::before ? gate * sigmoid(gate) * up : gate * sigmoid(1.702 * gate) * (up + 1);
 }
 
 void normalise(std::span<double> row, NormKind kind, double epsilon, const std::vector<float>& weight) {
@@ -192,7 +203,9 @@ class Interpreter {
   void apply(const Gate& op) {
     const Row gate = read(op.gate);
     Row out = op.up == kNoValue ? Row(gate.size(), 1) : read(op.up);
-    for (size_t i = 0; i < out.size(); ++i) out[i] *= activate(op.activation, gate[i * gate.size() / out.size()]);
+    for (size_t i = 0; i < out.size(); ++i) {
+      out[i] = gated_product(op.activation, op.limit, gate[i * gate.size() / out.size()], out[i]);
+    }
     values_[op.out] = out;
   }
 
@@ -237,13 +250,10 @@ class Interpreter {
       const double weight = routes[routes.size() / 2 + slot];
       Row in = read(op.in);
       for (double& number : in) number *= op.weigh_input ? weight : 1;
-      Row inner = product({expert.gate, expert.up}, in, expert.gate_up_bias);
-      for (size_t i = 0; i < inner.size() / 2; ++i) {
-        const double up = inner[inner.size() / 2 + i];
-        const double limit = op.limit;
-        const double gate = std::min(inner[i], limit);
-        inner[i] = limit > 0 ? gate * sigmoid(1.702 * gate) * (std::clamp(up, -limit, limit) + 1)
-                             : activate(op.activation, inner[i]) * up;
+      Row inner = product(expert.gate_and_up(), in, expert.gate_up_bias);
+      const size_t size = expert.up->rows();
+      for (size_t i = 0; i < size; ++i) {
+        inner[i] = gated_product(op.activation, op.limit, inner[i], expert.gate ? inner[size + i] : 1);
       }
       const Row out = product({expert.down}, inner, expert.down_bias);
       for (size_t i = 0; i < sum.size(); ++i) sum[i] += out[i] * (op.weigh_input ? 1 : weight);
@@ -259,7 +269,7 @@ class Interpreter {
       for (int back = 0; back < op.taps && back <= position_; ++back) {
         out[column] += op.weights[(column + 1) * op.taps - 1 - back] * inputs[position_ - back][column];
       }
-      out[column] = activate(Activation::silu, out[column]);
+      out[column] = activate(op.activation, out[column] + (op.bias.empty() ? 0 : op.bias[column]));
     }
     values_[op.out] = out;
   }

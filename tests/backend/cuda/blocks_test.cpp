@@ -120,10 +120,21 @@ TEST(Experts, AreRightOnHopperWithTheBitsOfOlderCardsInGroupsOfEveryWidth) {
   for (const auto& [encoding, hidden, inner] : warpgroup_formats()) {
     // Every token goes to both experts, so a chunk's size is that of its groups.
     const harness::ExpertShape shape{2, 2, hidden, inner, true, {420}};
-    const Case test = harness::experts_case(std::string(encoding.name), kBfloat, encoding, shape, {.limit = 0.8F});
+    const Case test = harness::experts_case(std::string(encoding.name), kBfloat, encoding, shape,
+                                            {.limit = {Limiting::shifted, 0.8F}});
     expect_right(std::span(backends).first(1), test, {1, 6, 7, 16, 17, 33, 48, 49, 65, 97, 129, 161, 192, 193});
     EXPECT_EQ(first_difference(test, harness::run(backends.front(), test), harness::run(backends.back(), test)), "")
         << test.name;
+  }
+}
+
+TEST(Experts, AreRightWithoutGatesAndSoftlyLimitedInGroupsOfEverySize) {
+  auto backends = open_levels({80});
+  for (const auto& [encoding, hidden, inner] : warpgroup_formats()) {
+    for (const Experts& op : {Experts{.activation = Activation::relu_squared}, {.limit = {Limiting::soft, 0.8F, 2}}}) {
+      const harness::ExpertShape shape{2, 2, hidden, inner, true, {200}};
+      expect_right(backends, harness::experts_case(std::string(encoding.name), kBfloat, encoding, shape, op));
+    }
   }
 }
 
@@ -183,7 +194,7 @@ TEST(HeadLinear, IsRightInGroupsOfEverySize) {
 TEST(Recurrent, OpsAreRightAtTheirGreatestSizes) {
   auto backends = open_levels();
   for (const Precision precision : {kBfloat, kSingle}) {
-    expect_right(backends, harness::convolution_case(precision, 1300, 8), {1, 3, 19});
+    expect_right(backends, harness::convolution_case(precision, 1300, 10, true), {1, 3, 19});
     expect_right(backends, harness::convolution_case(precision, 40, 5), {1, 3, 19});
     expect_right(backends, harness::delta_rule_case(precision, 1, 2, 256, 72, true));
     expect_right(backends, harness::delta_rule_case(precision, 2, 2, 130, 133, false));

@@ -10,18 +10,19 @@ class ExpertsKernel {
  public:
   ExpertsKernel(const Experts& op, KernelBuilder& builder, const TierKernels& inner)
       : inner_(inner.rows),
+        activation_(op.activation),
         limit_(op.limit),
+        product_activates_(op.has_gates() && !op.limit.is_set()),
         weigh_input_(op.weigh_input),
         first_expert_(op.first_expert),
         in_(builder.matrix(op.in)),
         routes_(builder.matrix(op.routes)),
         out_(builder.matrix(op.out)) {
     const int most_rows = builder.program.max_rows(op.in);
-    const bool is_limited = limit_ > 0;
     size_t used = 0;
     for (const Experts::Expert& expert : op.experts) {
-      const Linear gate_up{
-          {expert.gate, expert.up}, expert.gate_up_bias, is_limited ? Activation::none : op.activation, !is_limited};
+      const Linear gate_up{expert.gate_and_up(), expert.gate_up_bias,
+                           product_activates_ ? op.activation : Activation::none, product_activates_};
       gate_ups_.push_back(gemm::choose_product(gate_up, most_rows, gate_ups_.empty(), builder));
       downs_.push_back(
           gemm::choose_product({.weights = {expert.down}, .bias = expert.down_bias}, most_rows, false, builder));
@@ -35,9 +36,9 @@ class ExpertsKernel {
       const size_t offset = std::exchange(used, used + sizeof(float) * stride * most_rows);
       return Matrix{builder.scratch(used) + offset, width, stride};
     };
-    const auto inner_width = static_cast<int>(op.experts.front().gate->rows());
+    const auto inner_width = static_cast<int>(op.experts.front().up->rows());
     gathered_ = take_rows(in_.width);
-    projected_ = take_rows(2 * inner_width);
+    projected_ = take_rows(op.has_gates() ? 2 * inner_width : inner_width);
     gated_ = take_rows(inner_width);
     results_ = take_rows(out_.width);
   }
@@ -70,11 +71,8 @@ class ExpertsKernel {
       const auto [token, weight] = visits[row];
       inner_.scale(in_.row(token), weigh_input_ ? weight : 1, 0, in_.width, gathered_.row(row));
     }
-    gate_ups_[expert].run(gathered_, limit_ > 0 ? projected_ : gated_, rows, pool);
-    for (int row = 0; limit_ > 0 && row < rows; ++row) {
-      const float* gate = projected_.row(row);
-      inner_.limited_gate(limit_, gate, gate + gated_.width, gated_.width, gated_.row(row));
-    }
+    gate_ups_[expert].run(gathered_, product_activates_ ? gated_ : projected_, rows, pool);
+    for (int row = 0; !product_activates_ && row < rows; ++row) activate(projected_.row(row), gated_.row(row));
     downs_[expert].run(gated_, results_, rows, pool);
     for (int row = 0; row < rows; ++row) {
       const auto [token, weight] = visits[row];
@@ -82,8 +80,15 @@ class ExpertsKernel {
     }
   }
 
+  void activate(const float* projected, float* out) const {
+    if (!limit_.is_set()) return inner_.gate(activation_, projected, nullptr, gated_.width, out);
+    inner_.limited_gate(limit_, projected, projected + gated_.width, gated_.width, out);
+  }
+
   const RowKernels& inner_;
-  float limit_;
+  Activation activation_;
+  GateLimit limit_;
+  bool product_activates_;
   bool weigh_input_;
   int first_expert_;
   Matrix in_;
@@ -92,7 +97,7 @@ class ExpertsKernel {
   std::vector<gemm::Product> gate_ups_;
   std::vector<gemm::Product> downs_;
   Matrix gathered_;
-  Matrix projected_;  // Only where the gate is limited, which no product does by itself.
+  Matrix projected_;  // Only where the product cannot apply the activation by itself.
   Matrix gated_;
   Matrix results_;
 };

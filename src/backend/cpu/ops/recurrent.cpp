@@ -57,6 +57,8 @@ class ConvolutionKernel final : public RecurrentKernel {
       : RecurrentKernel(builder, op.state),
         inner_(inner.recurrent),
         taps_(op.taps),
+        activation_(op.activation),
+        bias_(builder.constant(op.bias)),
         in_(builder.matrix(op.in)),
         out_(builder.matrix(op.out)) {
     std::vector<float> weights(round_up<ptrdiff_t>(out_.width, kChannels) * taps_);
@@ -78,8 +80,8 @@ class ConvolutionKernel final : public RecurrentKernel {
     for (ptrdiff_t kept = 0; kept < taps_ - 1; ++kept) inputs.push_back(state + kept * kChannels);
     for (int token = 0; token < sequence.token_count; ++token) {
       inputs.push_back(in_.row(sequence.first_token + token) + first);
-      inner_.convolve(&inputs[token], &weights_[first * taps_], taps_, width,
-                      out_.row(sequence.first_token + token) + first);
+      inner_.convolve(&inputs[token], &weights_[first * taps_], bias_ == nullptr ? nullptr : bias_ + first, taps_,
+                      activation_, width, out_.row(sequence.first_token + token) + first);
     }
     for (ptrdiff_t kept = 0; kept < taps_ - 1; ++kept) {
       std::copy_n(inputs[sequence.token_count + kept], width, state + kept * kChannels);
@@ -88,6 +90,8 @@ class ConvolutionKernel final : public RecurrentKernel {
 
   const RecurrentKernels& inner_;
   int taps_;
+  Activation activation_;
+  const float* bias_;
   Matrix in_;
   Matrix out_;
   const float* weights_ = nullptr;  // [piece][tap][kChannels]

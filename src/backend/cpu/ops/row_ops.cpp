@@ -62,6 +62,7 @@ auto build_gate(const Gate& op, KernelBuilder& builder, const TierKernels& inner
   const Matrix out = builder.matrix(op.out);
   return row_by_row(out, [=](const ForwardPass& /*pass*/, int row) {
     const float* ups = up.width > 0 ? up.row(row) : nullptr;
+    if (op.limit.is_set()) return inner.rows.limited_gate(op.limit, gate.row(row), ups, out.width, out.row(row));
     if (gate.width == out.width) return inner.rows.gate(op.activation, gate.row(row), ups, out.width, out.row(row));
     const ptrdiff_t run = out.width / gate.width;
     for (int column = 0; column < gate.width; ++column) {

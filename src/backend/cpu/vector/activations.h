@@ -59,6 +59,8 @@ inline Floats softplus(Floats x) {
       return tanh(x);
     case Activation::softplus:
       return softplus(x);
+    case Activation::relu_squared:
+      return x < 0.0F ? Floats{} : x * x;
   }
   __builtin_unreachable();
 }

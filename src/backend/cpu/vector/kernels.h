@@ -22,7 +22,7 @@ struct NormRow {
 struct RowKernels {
   void (*normalise)(const NormRow& norm, const float* in, float* out);
   void (*gate)(Activation activation, const float* gate, const float* up, int width, float* out);  // `up` may be null.
-  void (*limited_gate)(float limit, const float* gate, const float* up, int width, float* out);  // See Experts::limit.
+  void (*limited_gate)(const GateLimit& limit, const float* gate, const float* up, int width, float* out);
   void (*scale)(const float* in, float factor, float cap, int width, float* out);
   void (*add_scaled)(const float* in, float factor, int width, float* sum);
   // The greatest of `count` logits, or -infinity if there are none.
@@ -84,8 +84,9 @@ struct DeltaTurn {
 
 struct RecurrentKernels {
   const RowKernels& rows;
-  // inputs[j] is the row that tap j multiplies, and `weights` is [tap][kConvolutionChannels].
-  void (*convolve)(const float* const* inputs, const float* weights, int taps, int width, float* out);
+  // inputs[j] is the row that tap j multiplies, and `weights` is [tap][kConvolutionChannels]. `bias` may be null.
+  void (*convolve)(const float* const* inputs, const float* weights, const float* bias, int taps, Activation activation,
+                   int width, float* out);
   // out = exp(-rate * softplus(in + bias))
   void (*decays)(const float* in, const float* bias, float rate, int count, float* out);
   void (*delta)(const DeltaTurn& turn);

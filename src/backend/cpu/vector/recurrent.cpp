@@ -4,13 +4,14 @@
 namespace quire::cpu::QUIRE_TIER {
 namespace {
 
-void convolve(const float* const* inputs, const float* weights, int taps, int width, float* out) {
+void convolve(const float* const* inputs, const float* weights, const float* bias, int taps, Activation activation,
+              int width, float* out) {
   for (int i = 0; i < width; i += kLanes) {
-    Floats sum{};
+    Floats sum = bias != nullptr ? load(bias + i, width - i) : Floats{};
     for (ptrdiff_t tap = 0; tap < taps; ++tap) {
       sum = fma(load(inputs[tap] + i, width - i), load(weights + tap * kConvolutionChannels + i), sum);
     }
-    store(out + i, silu(sum), width - i);
+    store(out + i, activation == Activation::silu ? silu(sum) : sum, width - i);
   }
 }
 

@@ -29,11 +29,18 @@ void gate(Activation activation, const float* gate, const float* up, int width, 
   }
 }
 
-void limited_gate(float limit, const float* gate, const float* up, int width, float* out) {
+Floats limited_product(const GateLimit& limit, Floats gate, Floats up) {
+  if (limit.kind == Limiting::soft) return soft_cap(gate, limit.gate) * sigmoid(gate) * soft_cap(up, limit.up);
+  const Floats bound = splat(limit.gate);
+  up = max(-bound, min(bound, up));
+  if (limit.kind == Limiting::after) return min(bound, silu(gate)) * up;
+  gate = min(bound, gate);
+  return limit.kind == Limiting::before ? silu(gate) * up : gate * sigmoid(1.702F * gate) * (up + 1.0F);
+}
+
+void limited_gate(const GateLimit& limit, const float* gate, const float* up, int width, float* out) {
   for (int i = 0; i < width; i += kLanes) {
-    const Floats gates = min(splat(limit), load(gate + i, width - i));
-    const Floats ups = max(splat(-limit), min(splat(limit), load(up + i, width - i)));
-    store(out + i, gates * sigmoid(1.702F * gates) * (ups + 1.0F), width - i);
+    store(out + i, limited_product(limit, load(gate + i, width - i), load(up + i, width - i)), width - i);
   }
 }
 

@@ -179,9 +179,9 @@ class GroupBlock {
         to[tile * 8] = narrow_one<kType>(gated(product_, gate, up));
       });
     } else {
-      for_each_result(pairs, [](uint16_t* to, int tile, float low, float high) {
-        to[tile * gemm::kTileRows] = narrow_one<kType>(low);
-        to[tile * gemm::kTileRows + 8] = narrow_one<kType>(high);
+      for_each_result(pairs, [&](uint16_t* to, int tile, float low, float high) {
+        to[tile * gemm::kTileRows] = narrow_one<kType>(ungated(product_, low));
+        to[tile * gemm::kTileRows + 8] = narrow_one<kType>(ungated(product_, high));
       });
     }
   }

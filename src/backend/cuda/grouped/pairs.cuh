@@ -54,19 +54,16 @@ __device__ __forceinline__ float2 biases_of(const Product& product, int matrix, 
   return {bias[0], bias[8]};
 }
 
-// Comparisons keep a NaN, which fminf would drop.
-__device__ __forceinline__ float clamped_gate(float limit, float gate, float up) {
-  gate = gate > limit ? limit : gate;
-  up = fabsf(up) > limit ? copysignf(limit, up) : up;
-  return times_sigmoid(gate, 1.702F * gate) * (up + 1.0F);
-}
-
 __device__ __forceinline__ float plain_gate(Activation activation, float gate, float up) {
   return self_gate(activation, gate) * up;
 }
 
 __device__ __forceinline__ float gated(const Product& product, float gate, float up) {
-  return product.limit <= 0 ? plain_gate(product.activation, gate, up) : clamped_gate(product.limit, gate, up);
+  return product.limit.is_set() ? limited_gate(product.limit, gate, up) : plain_gate(product.activation, gate, up);
+}
+
+__device__ __forceinline__ float ungated(const Product& product, float sum) {
+  return product.activation == Activation::relu_squared ? relu_squared(sum) : sum;
 }
 
 }  // namespace quire::cuda::grouped

@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(kWarps* kWarp) grouped_plain(const __grid_cons
     if (column < product.out.rows.width) out[column] = narrow_one<kType>(number);
   };
   if (product.gated) return write(tile * 8 + row, gated(product, low, high));
-  write(tile * kTileRows + row, low);
-  write(tile * kTileRows + row + 8, high);
+  write(tile * kTileRows + row, ungated(product, low));
+  write(tile * kTileRows + row + 8, ungated(product, high));
 }
 
 }  // namespace

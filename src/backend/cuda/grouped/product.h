@@ -53,8 +53,8 @@ struct Product {
   PairRows out;
   bool weighs = false;  // The sums are multiplied by the pair's routing weight, before the bias is added.
   bool gated = false;
-  Activation activation = Activation::silu;
-  float limit = 0;  // As in Experts.
+  Activation activation = Activation::none;  // As in Experts, so relu_squared or none unless it is gated.
+  GateLimit limit;
 };
 
 // Fills `groups` and `pairs`, in order of matrix and then of pair, and clears `counters`. It needs routes.

@@ -41,7 +41,7 @@ bool has_tensor_cores(const Program& program, ValueId in, const Capabilities& de
 
 std::vector<Stack::Layer> gates_and_ups(const Experts& op) {
   std::vector<Stack::Layer> layers;
-  for (const Experts::Expert& expert : op.experts) layers.push_back({{expert.gate, expert.up}, expert.gate_up_bias});
+  for (const Experts::Expert& expert : op.experts) layers.push_back({expert.gate_and_up(), expert.gate_up_bias});
   return layers;
 }
 
@@ -65,7 +65,7 @@ struct ExpertsLayout {
         type(program.value(op.in).type),
         max_tokens(program.max_rows(op.in)),
         slots(program.value(op.routes).width / 2) {
-    const auto inner = static_cast<int>(op.experts.front().gate->rows());
+    const auto inner = static_cast<int>(op.experts.front().up->rows());
     if (gate_up.has_column_orders() || !rows_start_on(program, op.in, 16))
       gathered_in = buffer(program.value(op.in).width);
     if (down.has_column_orders()) gathered_hidden = buffer(inner);
@@ -154,7 +154,7 @@ class LoadedExperts {
         multiprocessors_(capabilities_of(builder).multiprocessors),
         uses_warpgroups_(gate_up_.suits_warpgroups && down_.suits_warpgroups) {
     gate_up_.product.weighs = op.weigh_input;
-    gate_up_.product.gated = true;
+    gate_up_.product.gated = op.has_gates();
     gate_up_.product.activation = op.activation;
     gate_up_.product.limit = op.limit;
   }
@@ -193,7 +193,8 @@ class LoadedExperts {
 
 bool accepts_experts(const Experts& experts, const Program& program, const Capabilities& /*device*/) {
   const bool gates_itself = experts.activation == Activation::silu || experts.activation == Activation::gelu_tanh;
-  return gates_itself && have_one_type(program, {experts.out, experts.in}) &&
+  const bool activates = experts.has_gates() ? gates_itself : experts.activation == Activation::relu_squared;
+  return activates && have_one_type(program, {experts.out, experts.in}) &&
          program.value(experts.routes).type == DType::f32 && Stack::can_stack(gates_and_ups(experts)) &&
          Stack::can_stack(downs(experts));
 }
@@ -204,7 +205,7 @@ bool accepts_tensor_experts(const Experts& experts, const Program& program, cons
 
 bool accepts_weight_only_experts(const Experts& experts, const Program& program, const Capabilities& device) {
   const Experts::Expert& first = experts.experts.front();
-  return first.gate->encoding().activations == ActivationScheme::unquantized &&
+  return first.up->encoding().activations == ActivationScheme::unquantized &&
          first.down->encoding().activations == ActivationScheme::unquantized &&
          accepts_tensor_experts(experts, program, device);
 }

@@ -209,8 +209,10 @@ class PatchMultiplier {
 #pragma unroll
           for (int i = 0; i < kOctets; ++i) low[i] = {gate(low[i].x, high[i].x), gate(low[i].y, high[i].y)};
         };
-        if (product_.limit <= 0) {
+        if (!product_.limit.is_set()) {
           apply([&](float gate, float up) { return plain_gate(product_.activation, gate, up); });
+        } else if (product_.limit.kind == Limiting::soft) {
+          apply([&](float gate, float up) { return capped_gate(product_.limit, gate, up); });
         } else {
           apply([&](float gate, float up) { return clamped_gate(product_.limit, gate, up); });
         }
@@ -220,8 +222,8 @@ class PatchMultiplier {
       } else {
 #pragma unroll
         for (int i = 0; i < kOctets; ++i) {
-          turn(i, warp_ % 4 * 2, low[i].x, low[i].y);
-          turn(i, warp_ % 4 * 2 + 1, high[i].x, high[i].y);
+          turn(i, warp_ % 4 * 2, ungated(product_, low[i].x), ungated(product_, low[i].y));
+          turn(i, warp_ % 4 * 2 + 1, ungated(product_, high[i].x), ungated(product_, high[i].y));
         }
         write<2>(patch, first, count);
       }

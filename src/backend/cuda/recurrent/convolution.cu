@@ -16,7 +16,10 @@ template <DType kType, int kWindow>
 class Convolver {
  public:
   __device__ __forceinline__ Convolver(const ConvolutionArguments& op, const BatchTokens& batch, int column)
-      : op_(op), batch_(batch), column_(column) {
+      : op_(op),
+        batch_(batch),
+        column_(column),
+        bias_(Floats::load(op.bias, column, op.bias == nullptr ? 0 : op.out.width - column)) {
     const int pitch = (op.out.width + kChunk - 1) / kChunk * kChunk;
 #pragma unroll
     for (int i = 0; i < kWindow; ++i) {
@@ -94,16 +97,17 @@ class Convolver {
   template <typename Numbers>
   __device__ __forceinline__ void write(int row, const Numbers* window) const {
     store(op_.out, row, column_, Chunk<kType>::of([&](int c) {
-            float sum = 0;
+            float sum = bias_[c];
 #pragma unroll
             for (int i = 0; i < kWindow; ++i) sum = is_tap(i) ? fmaf(weights_[i][c], window[i][c], sum) : sum;
-            return times_sigmoid(sum, sum);
+            return op_.silu ? times_sigmoid(sum, sum) : sum;
           }));
   }
 
   const ConvolutionArguments& op_;
   const BatchTokens& batch_;
   int column_;
+  Floats bias_;
   Floats weights_[kWindow] = {};
 };
 

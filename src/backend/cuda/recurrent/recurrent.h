@@ -25,7 +25,7 @@ struct StateLayout {
 #endif
 };
 
-inline constexpr int kMaxTaps = 8;
+inline constexpr int kMaxTaps = 10;
 
 // A piece of state is [taps - 1][piece_channels], oldest first.
 struct ConvolutionArguments {
@@ -33,6 +33,8 @@ struct ConvolutionArguments {
   int piece_channels = 0;
   int taps = 0;
   const float* weights = nullptr;  // [tap][the width, padded to a multiple of 8]
+  const float* bias = nullptr;
+  bool silu = true;
   Matrix in;
   Matrix out;
 };

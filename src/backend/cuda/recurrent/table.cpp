@@ -32,6 +32,8 @@ auto build_convolution(const ShortConvolution& convolution, KernelBuilder& build
       .piece_channels = builder.program.state(convolution.state).piece_floats / (convolution.taps - 1),
       .taps = convolution.taps,
       .weights = builder.constant(weights_by_tap(convolution), convolution.weights.name),
+      .bias = builder.constant(convolution.bias),
+      .silu = convolution.activation == Activation::silu,
       .in = builder.matrix(convolution.in),
       .out = builder.matrix(convolution.out)};
   return [arguments](const ForwardPass& pass) { launch_convolution(pass, arguments); };
@@ -62,7 +64,7 @@ auto build_delta(const DeltaRule& delta, KernelBuilder& builder) {
 }  // namespace
 
 void add_recurrent_kernels(KernelTable& table) {
-  table.add<ShortConvolution>({"short_convolution", 0, "any card; 2 to 8 taps"}, accepts_convolution,
+  table.add<ShortConvolution>({"short_convolution", 0, "any card; 2 to 10 taps"}, accepts_convolution,
                               build_convolution);
   table.add<DeltaRule>(
       {"delta_rule", 0, "any card; one fp32 recurrence for prefill and decode, with keys of up to 256"}, accepts_delta,

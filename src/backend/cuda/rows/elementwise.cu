@@ -17,7 +17,7 @@ __global__ void add_rows(Matrix left, Matrix right, Matrix out) {
 }
 
 template <DType kType>
-__global__ void gate_rows(Activation activation, Matrix gate, Matrix up, Matrix out) {
+__global__ void gate_rows(Activation activation, GateLimit limit, Matrix gate, Matrix up, Matrix out) {
   allow_next_kernel();
   const int column = chunk_column();
   const int run = out.width / gate.width;
@@ -27,6 +27,10 @@ __global__ void gate_rows(Activation activation, Matrix gate, Matrix up, Matrix 
   const Floats gates = run == 1 ? load_floats(gate, blockIdx.x, column) : Floats::of([&](int i) {
     return load_float(gate, blockIdx.x, min((column + i) / run, gate.width - 1));
   });
+  if (limit.is_set()) {
+    return store(out, blockIdx.x, column,
+                 Chunk<kType>::of([&](int i) { return limited_gate(limit, gates[i], ups[i]); }));
+  }
   store(out, blockIdx.x, column,
         Chunk<kType>::of([&](int i) { return apply(activation, gates[i]) * (up.data == nullptr ? 1.0F : ups[i]); }));
 }
@@ -66,10 +70,10 @@ Launcher build_gate(const Gate& op, KernelBuilder& builder) {
   const Matrix gate = builder.matrix(op.gate);
   const Matrix up = builder.matrix(op.up);
   const Matrix out = builder.matrix(op.out);
-  void (*kernel)(Activation, Matrix, Matrix, Matrix) = nullptr;
+  void (*kernel)(Activation, GateLimit, Matrix, Matrix, Matrix) = nullptr;
   with_activation_type(out.type, [&]<DType kType>(TypeTag<kType>) { kernel = gate_rows<kType>; });
   return [=](const ForwardPass& pass) {
-    launch(pass.queue, kernel, thread_per_chunk(pass, out), op.activation, gate, up, out);
+    launch(pass.queue, kernel, thread_per_chunk(pass, out), op.activation, op.limit, gate, up, out);
   };
 }
 
