@@ -439,7 +439,8 @@ struct ShortConvolution {
 //   S += key * transpose(sigmoid(beta) * (value - transpose(S) * key))
 //   out = transpose(S) * query / sqrt(key_size)
 //
-// `decay` and its bias have a column for each value head, or for each row of each value head's S.
+// `decay` and its bias have a column for each value head, or for each row of each value head's S. With a negative
+// `decay_floor`, the first factor is exp(decay_floor * sigmoid(rates[h] * (decay + decay_bias))) instead.
 struct DeltaRule {
   static constexpr std::string_view kName = "delta_rule";
   static constexpr OpTraits kTraits{.inside_block = true, .mixes_tokens = true};
@@ -454,6 +455,7 @@ struct DeltaRule {
   ValueId decay = kNoValue;
   ValueId beta = kNoValue;
   ValueId out = kNoValue;
+  float decay_floor = 0;
 
   void list(Fields& fields) {
     fields.state(state);
@@ -461,6 +463,7 @@ struct DeltaRule {
     fields.setting("value_heads", value_heads);
     fields.vector("rates", rates);
     fields.vector("decay_bias", decay_bias);
+    if (decay_floor < 0) fields.setting("decay_floor", decay_floor);
     for (ValueId* id : {&query, &key, &value, &decay, &beta}) fields.input(*id);
     fields.output(out);
   }

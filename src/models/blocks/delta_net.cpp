@@ -32,7 +32,8 @@ Value delta_rule(const Scope& scope, const DeltaInputs& inputs) {
                .key = inputs.key.id,
                .value = inputs.value.id,
                .decay = inputs.decay.id,
-               .beta = inputs.beta.id};
+               .beta = inputs.beta.id,
+               .decay_floor = inputs.decay_floor};
   for (float& rate : op.rates) rate = static_cast<float>(std::exp(double{rate}));
   return builder.record(std::move(op), inputs.value.width());
 }

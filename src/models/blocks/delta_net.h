@@ -16,6 +16,7 @@ struct DeltaInputs {
   Value value;
   Value decay;  // For each value head, or for each of its key elements.
   Value beta;
+  float decay_floor = 0;  // See DeltaRule.
 };
 
 // The gated delta rule, with the scope's A_log and dt_bias.

@@ -9,8 +9,6 @@
 namespace quire {
 namespace {
 
-constexpr NormStyle kLatentNorm{.epsilon = 1e-6F};
-
 // One head's rows of kv_b_proj, decoded, and transposed if need be: a quantised matrix has no transpose in its
 // encoding.
 class HeadMatrix final : public Tensor {
@@ -55,6 +53,7 @@ Value head_linear(Value x, const TensorPtr& expansion, Runs runs, bool transpose
 
 // For each head, the last `rotated` columns of its run of `source`, then its run of `latent`.
 Value join_heads(Value source, int rotated, Value latent, int heads) {
+  if (rotated == 0) return latent;
   Shuffle op{.left = source.id, .right = latent.id};
   const int source_size = source.width() / heads;
   const int latent_size = latent.width() / heads;
@@ -68,29 +67,30 @@ Value join_heads(Value source, int rotated, Value latent, int heads) {
 
 }  // namespace
 
-Value latent_attention(const Scope& scope, Value x, const Config& config, const LatentOptions& options) {
+Value latent_heads(const Scope& scope, Value x, const Config& config, const LatentOptions& options) {
   constexpr std::string_view kWhat = "the width of the latent heads";
   Builder& builder = *x.builder;
   const int heads = config.size("num_attention_heads");
   const int rank = config.size("kv_lora_rank");
   const int plain = config.size("qk_nope_head_dim");
-  const int rotated = config.size("qk_rope_head_dim");
+  const int rotated = has_setting(config, "qk_rope_head_dim", "0") ? 0 : config.size("qk_rope_head_dim");
   const int value_size = config.size("v_head_dim", std::max(1, x.width() / heads));
   const int query_size = checked_add(plain, rotated, kWhat);
   const int query_width = checked_mul(heads, query_size, kWhat);
   const int expanded_size = checked_add(plain, value_size, kWhat);
+  const NormStyle style{.epsilon = options.epsilon};
   const LinearOptions biased{.bias = config.flag("attention_bias", false)};
 
   const bool is_low_rank = count(config, "q_lora_rank") > 0;
   Value query = is_low_rank ? linear(scope["q_a_proj"], x, config.size("q_lora_rank"), biased)
                             : linear(scope["q_proj"], x, query_width);
   const Value compressed = linear(scope["kv_a_proj_with_mqa"], x, checked_add(rank, rotated, kWhat), biased);
-  if (is_low_rank) query = linear(scope["q_b_proj"], norm(scope["q_a_layernorm"], query, kLatentNorm), query_width);
+  if (is_low_rank) query = linear(scope["q_b_proj"], norm(scope["q_a_layernorm"], query, style), query_width);
   const TensorPtr expansion =
       scope["kv_b_proj"].matrix(checked_mul(heads, expanded_size, kWhat), rank, MatrixRole::projection);
 
   query = join_heads(query, rotated, head_linear(query, expansion, {0, plain, expanded_size}, true), heads);
-  const Value latent = norm(scope["kv_a_layernorm"], compressed.columns(0, rank), kLatentNorm);
+  const Value latent = norm(scope["kv_a_layernorm"], compressed.columns(0, rank), style);
   const Value key = join_heads(compressed, rotated, latent, 1);
 
   const int cache = builder.add_cache({.kv_heads = 1, .head_size = key.width(), .latent_size = rank});
@@ -107,8 +107,12 @@ Value latent_attention(const Scope& scope, Value x, const Config& config, const 
   const auto scale = static_cast<float>(options.score_factor / std::sqrt(query_size));
   const Value attended =
       builder.record(Attention{.cache = cache, .heads = heads, .scale = scale, .query = query.id}, heads * rank);
-  return linear(scope["o_proj"], head_linear(attended, expansion, {plain, value_size, expanded_size}, false), x.width(),
-                biased);
+  return head_linear(attended, expansion, {plain, value_size, expanded_size}, false);
+}
+
+Value latent_attention(const Scope& scope, Value x, const Config& config, const LatentOptions& options) {
+  const Value heads = latent_heads(scope, x, config, options);
+  return linear(scope["o_proj"], heads, x.width(), {.bias = config.flag("attention_bias", false)});
 }
 
 }  // namespace quire

@@ -123,6 +123,9 @@ std::vector<Case> block_cases(Precision precision) {
   for (const bool decay_by_row : {false, true}) {
     cases.push_back(delta_rule_case(precision, 3, 6, 12, 21, decay_by_row));
     cases.push_back(delta_rule_case(precision, 1, 2, 128, 128, decay_by_row));
+    Case& floored = cases.emplace_back(delta_rule_case(precision, 1, 2, 128, 128, decay_by_row));
+    floored.name += ", with a floor";
+    std::get<DeltaRule>(floored.program.ops.back()).decay_floor = -0.5F;
   }
   return cases;
 }

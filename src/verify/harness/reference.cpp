@@ -290,7 +290,9 @@ class Interpreter {
       Row kept;
       for (size_t i = 0; i < key_size; ++i) {
         const size_t at = std::ssize(decays) == op.value_heads ? head : head * key_size + i;
-        kept.push_back(std::exp(-op.rates[head] * activate(Activation::softplus, decays[at] + op.decay_bias[at])));
+        const double x = decays[at] + op.decay_bias[at];
+        kept.push_back(std::exp(op.decay_floor < 0 ? op.decay_floor * sigmoid(op.rates[head] * x)
+                                                   : -op.rates[head] * activate(Activation::softplus, x)));
       }
       const double beta = sigmoid(read(op.beta)[head]);
       for (size_t j = head * value_size; j < (head + 1) * value_size; ++j) {

@@ -103,6 +103,7 @@ class DeltaRuleKernel final : public RecurrentKernel {
       : RecurrentKernel(builder, op.state),
         key_heads_(op.key_heads),
         value_heads_(op.value_heads),
+        decay_floor_(op.decay_floor),
         rates_(builder.constant(op.rates)),
         decay_bias_(builder.constant(op.decay_bias)),
         inner_(inner.recurrent),
@@ -128,8 +129,8 @@ class DeltaRuleKernel final : public RecurrentKernel {
     for (int token = sequence.first_token; token < sequence.first_token + sequence.token_count; ++token) {
       to_length(query_.row(token) + key_column, query_scales_, query);
       to_length(key_.row(token) + key_column, key_scales_, key);
-      inner_.decays(decay_.row(token) + head * decay_size, &decay_bias_[head * decay_size], rates_[head], decay_size,
-                    decays.data());
+      inner_.decays(decay_.row(token) + head * decay_size, &decay_bias_[head * decay_size], rates_[head], decay_floor_,
+                    decay_size, decays.data());
       std::fill(decays.begin() + decay_size, decays.end(), decays.front());
       inner_.rows.gate(Activation::sigmoid, beta_.row(token) + head, nullptr, 1, &turn.beta);
       turn.value = value_.row(token) + head * value_size;
@@ -146,6 +147,7 @@ class DeltaRuleKernel final : public RecurrentKernel {
 
   int key_heads_;
   int value_heads_;
+  float decay_floor_;
   const float* rates_;
   const float* decay_bias_;
   const RecurrentKernels& inner_;

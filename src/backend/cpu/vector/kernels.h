@@ -87,8 +87,8 @@ struct RecurrentKernels {
   // inputs[j] is the row that tap j multiplies, and `weights` is [tap][kConvolutionChannels]. `bias` may be null.
   void (*convolve)(const float* const* inputs, const float* weights, const float* bias, int taps, Activation activation,
                    int width, float* out);
-  // out = exp(-rate * softplus(in + bias))
-  void (*decays)(const float* in, const float* bias, float rate, int count, float* out);
+  // The factors of DeltaRule.
+  void (*decays)(const float* in, const float* bias, float rate, float floor, int count, float* out);
   void (*delta)(const DeltaTurn& turn);
 };
 

@@ -15,9 +15,10 @@ void convolve(const float* const* inputs, const float* weights, const float* bia
   }
 }
 
-void decays(const float* in, const float* bias, float rate, int count, float* out) {
+void decays(const float* in, const float* bias, float rate, float floor, int count, float* out) {
   for (int i = 0; i < count; i += kLanes) {
-    store(out + i, exp(-rate * softplus(load(in + i, count - i) + load(bias + i, count - i))), count - i);
+    const Floats x = load(in + i, count - i) + load(bias + i, count - i);
+    store(out + i, exp(floor < 0 ? floor * sigmoid(rate * x) : -rate * softplus(x)), count - i);
   }
 }
 

@@ -168,7 +168,9 @@ class DeltaBlock {
   }
 
   __device__ __forceinline__ void prepare_decays(int row) {
-    const auto decay_of = [rate = op_.rates[head_]](float x) { return expf(-rate * softplus(x)); };
+    const auto decay_of = [rate = op_.rates[head_], floor = op_.decay_floor](float x) {
+      return expf(floor < 0 ? floor * sigmoid(rate * x) : -rate * softplus(x));
+    };
     if constexpr (kRowDecay) {
 #pragma unroll 1
       for (int chunk = 0; chunk < kOwnChunks; ++chunk) {

@@ -52,6 +52,7 @@ struct DeltaArguments {
   int value_size = 0;
   const float* rates = nullptr;
   const float* decay_bias = nullptr;
+  float decay_floor = 0;
   Matrix query;
   Matrix key;
   Matrix value;

@@ -52,6 +52,7 @@ auto build_delta(const DeltaRule& delta, KernelBuilder& builder) {
                                  .value_size = builder.matrix(delta.value).width / delta.value_heads,
                                  .rates = builder.constant(delta.rates),
                                  .decay_bias = builder.constant(delta.decay_bias),
+                                 .decay_floor = delta.decay_floor,
                                  .query = builder.matrix(delta.query),
                                  .key = builder.matrix(delta.key),
                                  .value = builder.matrix(delta.value),
