@@ -2,6 +2,10 @@
 
 #include "backend/cuda/forward_pass.h"
 
+namespace quire {
+class KernelBuilder;
+}
+
 // Ops that carry a state from token to token. A token's arithmetic is the same wherever its run starts or ends.
 namespace quire::cuda {
 
@@ -24,6 +28,9 @@ struct StateLayout {
   }
 #endif
 };
+
+// For the op whose state is Program::states[index].
+StateLayout load_state(KernelBuilder& builder, int index);
 
 inline constexpr int kMaxTaps = 10;
 

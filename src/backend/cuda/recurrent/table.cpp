@@ -5,14 +5,6 @@
 namespace quire::cuda {
 namespace {
 
-StateLayout load_state(KernelBuilder& builder, int index) {
-  std::vector<StateLayout::Piece> pieces;
-  for (const StatePiece& piece : builder.pages.state_pieces[static_cast<size_t>(index)]) {
-    pieces.push_back({piece.page, piece.offset});
-  }
-  return {builder.memory.cache, builder.pages.page_bytes, builder.constant(pieces)};
-}
-
 bool accepts_convolution(const ShortConvolution& convolution, const Program& program, const Capabilities& /*device*/) {
   return have_one_type(program, {convolution.out, convolution.in}) && convolution.taps >= 2 &&
          convolution.taps <= kMaxTaps;
@@ -63,6 +55,14 @@ auto build_delta(const DeltaRule& delta, KernelBuilder& builder) {
 }
 
 }  // namespace
+
+StateLayout load_state(KernelBuilder& builder, int index) {
+  std::vector<StateLayout::Piece> pieces;
+  for (const StatePiece& piece : builder.pages.state_pieces[static_cast<size_t>(index)]) {
+    pieces.push_back({piece.page, piece.offset});
+  }
+  return {builder.memory.cache, builder.pages.page_bytes, builder.constant(pieces)};
+}
 
 void add_recurrent_kernels(KernelTable& table) {
   table.add<ShortConvolution>({"short_convolution", 0, "any card; 2 to 10 taps"}, accepts_convolution,
