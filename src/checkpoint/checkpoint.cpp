@@ -104,6 +104,16 @@ class OpenCheckpoint final : public Checkpoint {
     return values;
   }
 
+  std::vector<int64_t> integers(const std::string& name, int64_t size) override {
+    const StoredTensor* stored = dummy_ ? nullptr : source_.store.take_if_present(name);
+    if (stored == nullptr) return {};
+    stored->expect_type("I64");
+    stored->expect_count(size);
+    std::vector<int64_t> values(static_cast<size_t>(size));
+    std::memcpy(values.data(), stored->bytes.data(), stored->bytes.size());
+    return values;
+  }
+
   std::vector<std::string> unused_tensors() const override {
     std::vector<std::string> names = dummy_ ? std::vector<std::string>() : source_.store.unused();
     for (std::string& name : names) name = source_.importer->describe_unused(name);

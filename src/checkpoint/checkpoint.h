@@ -66,6 +66,8 @@ class Checkpoint {
   virtual bool contains(const std::string& name) const = 0;
   virtual TensorPtr matrix(const std::string& name, int64_t rows, int64_t columns, MatrixRole role) = 0;
   virtual std::vector<float> vector(const std::string& name, int64_t size) = 0;
+  // A stored table of 64-bit integers, or nothing where the checkpoint has none.
+  virtual std::vector<int64_t> integers(const std::string& /*name*/, int64_t /*size*/) { return {}; }
 
   // The stored tensors that `matrix` and `vector` have not consumed.
   virtual std::vector<std::string> unused_tensors() const = 0;

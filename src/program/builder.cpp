@@ -23,6 +23,10 @@ WeightVector Scope::vector(const std::string& name, int size) const {
   return {builder_->checkpoint().vector(child(name), size), child(name)};
 }
 
+std::vector<int64_t> Scope::integers(const std::string& name, int size) const {
+  return builder_->checkpoint().integers(child(name), size);
+}
+
 bool Scope::has(const std::string& name) const { return builder_->checkpoint().contains(child(name)); }
 
 Builder::Builder(Checkpoint& checkpoint, const Numerics& numerics) : checkpoint_(checkpoint), numerics_(numerics) {

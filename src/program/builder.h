@@ -63,6 +63,8 @@ class Scope {
   TensorPtr matrix(int rows, int columns, MatrixRole role) const;
   // The vector `<path>.<name>`.
   WeightVector vector(const std::string& name, int size) const;
+  // The integers `<path>.<name>`, or none where they are not stored.
+  std::vector<int64_t> integers(const std::string& name, int size) const;
   bool has(const std::string& name) const;
 
  private:

@@ -34,6 +34,7 @@ struct OpTraits {
   bool never_split = false;   // Every rank computes all of it.
   bool inside_block = false;  // It lies between the projections that widen the residual stream and the one back to it.
   bool mixes_tokens = false;  // It is a layer's attention or recurrence.
+  bool opens_block = false;   // It starts a half of a layer in place of a Norm, so a pipeline may be cut before it.
 };
 
 // Is shown each field of an op in turn. An empty vector or kNoValue is a part that is absent.

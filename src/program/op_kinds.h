@@ -28,6 +28,11 @@ struct GateLimit {
 
 enum class NormKind : uint8_t { rms, layer };
 
+// The limits of program/stream_ops.h.
+inline constexpr int kMaxStreams = 4;
+inline constexpr int kMaxResiduals = 16;
+inline constexpr int kMaxNgram = 8;
+
 enum class EmbedIndex : uint8_t { token, position, segment };
 
 enum class Scoring : uint8_t { softmax, sigmoid };

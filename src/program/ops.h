@@ -8,6 +8,7 @@
 
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
+#include "program/stream_ops.h"
 
 // The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
 // overlaps an input. Each lists its members in list(), with `out` as the last output.
@@ -540,9 +541,10 @@ struct MergeRows {
   }
 };
 
-using Op = std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, Linear, Adapt, HeadLinear, Gate, Route, Experts,
-                        Rotations, PrepareAttention, Attention, ShortConvolution, DeltaRule, Gather, Combine, Handover,
-                        SelectOutputs, MergeRows>;
+using Op = std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams,
+                        WriteStreams, MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate,
+                        Route, Experts, Rotations, PrepareAttention, Attention, ShortConvolution, DeltaRule, Gather,
+                        Combine, Handover, SelectOutputs, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);

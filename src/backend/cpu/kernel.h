@@ -45,6 +45,8 @@ using KernelTable = KernelTableOf<CpuTarget, ForwardPass>;
 
 void add_gemm_kernels(KernelTable& table);
 void add_row_kernels(KernelTable& table);
+void add_stream_kernels(KernelTable& table);
+void add_ngram_kernels(KernelTable& table);
 void add_route_kernels(KernelTable& table);
 void add_grouped_kernels(KernelTable& table);
 void add_adapt_kernels(KernelTable& table);

@@ -16,6 +16,7 @@ class Samples {
   std::vector<Program> all() && {
     add_weight_ops();
     add_row_ops();
+    add_stream_ops();
     for (const DType type : {numerics_.cache, DType::f8_e4m3, DType::i8}) {
       for (const int head_size : {64, 128, 256}) add_attention({.kv_heads = 8, .head_size = head_size, .type = type});
     }
@@ -70,6 +71,20 @@ class Samples {
     add(Handover{.in = value(), .out = value()});
     add(SelectOutputs{value(), next_.add_value({kWidth, numerics_.activations, Rows::outputs})});
     add(MergeRows{value(), next_.add_value({4 * kWidth, numerics_.activations, Rows::outputs})});
+  }
+
+  void add_stream_ops() {
+    constexpr int kStreams = 4;
+    constexpr int kAll = kStreams * kWidth;
+    add(WeighStreams{kStreams, 1, 1, 1, ones(kStreams * kAll), ones(kStreams), ones(kStreams), value(kAll),
+                     floats(kStreams)});
+    add(ReadStreams{.norm = ones(kWidth), .in = value(kAll), .out = value()});
+    add(GateStreams{value(kAll), value(kAll), value()});
+    add(WriteStreams{.in = value(kAll), .added = value(), .gates = value(kStreams), .out = value(kAll)});
+    add(MatchStreams{value(kAll), value(kAll), value(), value(kAll)});
+    add(AttendResiduals{1, ones(kWidth), ones(kWidth), {value(), value()}, value()});
+    next_.states = {{1, 1}};
+    add(EmbedNgrams{0, 0, {1}, {random_tensor("", 1, kWidth, dense_encoding(numerics_.dtype))}, {1}, value()});
   }
 
   void add_attention(const CacheInfo& cache) {

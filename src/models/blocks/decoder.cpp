@@ -46,9 +46,10 @@ Value Decoder::start() const {
   return builder.numerics().media.present ? builder.record(Feed{.in = x.id}, hidden) : x;
 }
 
-Value Decoder::finish(Value x, const std::string& norm_name) const {
-  builder.program().streams.push_back(x.id);
-  x = normed(model[norm_name], x);
+Value Decoder::finish(Value x, const std::string& norm_name) const { return head(x, normed(model[norm_name], x)); }
+
+Value Decoder::head(Value stream, Value x) const {
+  builder.program().streams.push_back(stream.id);
   builder.program().last_hidden = x.id;
   const bool tied = config.flag("tie_word_embeddings", false);
   const Scope head = builder["lm_head"];

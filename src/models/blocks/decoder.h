@@ -28,6 +28,8 @@ struct Decoder {
   // The ends of `run`, for a family whose layers are laid out otherwise.
   Value start() const;
   Value finish(Value x, const std::string& norm_name = "norm") const;
+  // `finish`, for a family that makes the last norm, `x`, of its `stream` by itself.
+  Value head(Value stream, Value x) const;
 
   // The scope of a layer that is about to be recorded. Drafters may read `x`, its input.
   Scope enter(int index, Value x) const;

@@ -152,7 +152,7 @@ class Splitter {
     const Op& writer = *writer_of(id);
     const std::vector<ValueId> inputs = uses_of(writer).inputs;
     if (traits_of(writer).elementwise && inputs.size() == 1) return is_inner(inputs.front());
-    if (const auto* norm = std::get_if<Norm>(&writer)) return norm->groups > 1;
+    if (const auto* norm = std::get_if<Norm>(&writer)) return norm->groups > 1 && is_inner(norm->in);
     if (const auto* linear = std::get_if<Linear>(&writer)) return linear->activation != Activation::none;
     return traits_of(writer).inside_block;
   }
@@ -206,6 +206,13 @@ class Splitter {
     op.table = own_table(op.table);
     op.first_row = shard_.index * static_cast<int>(op.table->rows());
     part.result = Result::term;
+  }
+
+  void narrow(EmbedNgrams& op, OpPart& part) const {
+    const auto count = static_cast<int>(op.tables.size());
+    const Columns heads = heads_of(part.out, width(op.out), count, count, "n-gram").own;
+    keep(op.tables, heads);
+    keep(op.lengths, heads);
   }
 
   void narrow(Experts& op, OpPart& part) {

@@ -75,7 +75,7 @@ class Layers {
     std::optional<size_t> best;
     int least = INT32_MAX;
     for (size_t cut = first + 1; cut < last; ++cut) {
-      if (!std::holds_alternative<Norm>(program_.ops[cut])) continue;
+      if (!std::holds_alternative<Norm>(program_.ops[cut]) && !traits_of(program_.ops[cut]).opens_block) continue;
       if (std::ranges::any_of(caches_, [&](const Span& cache) { return cache.crosses(cut); })) continue;
       int width = 0;
       for (const ValueId id : live_at(cut)) width += program_.value(id).width;

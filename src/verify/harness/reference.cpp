@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "verify/harness/adapter_cases.h"
+#include "verify/harness/stream_reference.h"
 
 namespace quire::harness {
 namespace {
@@ -169,6 +170,28 @@ class Interpreter {
     std::ranges::transform(row, op.weight, row.begin(), std::multiplies{});
     std::ranges::transform(row, op.bias, row.begin(), std::plus{});
     values_[op.out] = row;
+  }
+
+  Row read_if_present(ValueId id) const { return id == kNoValue ? Row{} : read(id); }
+
+  void apply(const WeighStreams& op) { values_[op.out] = weigh_streams(op, read(op.in)); }
+  void apply(const ReadStreams& op) { values_[op.out] = read_streams(op, read(op.in), read_if_present(op.weights)); }
+  void apply(const GateStreams& op) {
+    values_[op.out] = gate_streams(read(op.in), read(op.gates), program_.value(op.out).width);
+  }
+  void apply(const WriteStreams& op) {
+    values_[op.out] =
+        write_streams(read(op.in), read(op.added), read_if_present(op.weights), read_if_present(op.gates));
+  }
+  void apply(const MatchStreams& op) {
+    values_[op.out] = match_streams(read(op.keys), read(op.queries), read(op.value));
+  }
+  void apply(const EmbedNgrams& op) { values_[op.out] = embed_ngrams(op, sequence_, position_); }
+
+  void apply(const AttendResiduals& op) {
+    std::vector<Row> sources;
+    for (const ValueId id : op.sources) sources.push_back(read(id));
+    values_[op.out] = attend_residuals(op, sources);
   }
 
   void apply(const Linear& op) {

@@ -4,11 +4,13 @@
 
 #include "verify/harness/adapter_cases.h"
 #include "verify/harness/rank_cases.h"
+#include "verify/harness/stream_cases.h"
 
 namespace quire::harness {
 
 std::vector<Case> wide_suite() {
   std::vector<Case> cases = row_cases({});
+  std::ranges::move(stream_cases({}), std::back_inserter(cases));
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (Case& test : weight_cases({.dtype = dtype})) cases.push_back(std::move(test));
   }
@@ -51,6 +53,7 @@ std::vector<Case> narrow_suite() {
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     const Precision precision{dtype, dtype};
     std::ranges::move(row_cases(precision), std::back_inserter(cases));
+    std::ranges::move(stream_cases(precision), std::back_inserter(cases));
     std::ranges::move(weight_cases(precision), std::back_inserter(cases));
     std::ranges::move(block_cases(precision), std::back_inserter(cases));
     std::ranges::move(rank_cases(precision), std::back_inserter(cases));

@@ -25,6 +25,7 @@ struct RowKernels {
   void (*limited_gate)(const GateLimit& limit, const float* gate, const float* up, int width, float* out);
   void (*scale)(const float* in, float factor, float cap, int width, float* out);
   void (*add_scaled)(const float* in, float factor, int width, float* sum);
+  float (*dot)(const float* left, const float* right, int width);
   // The greatest of `count` logits, or -infinity if there are none.
   float (*greatest)(const float* logits, int count);
   bool (*all_finite)(const float* logits, int count);

@@ -54,6 +54,11 @@ void add_scaled(const float* in, float factor, int width, float* sum) {
   }
 }
 
+float dot(const float* left, const float* right, int width) {
+  return sum_in_lanes(
+      width, [&](int i, Floats sum) { return fma(load(left + i, width - i), load(right + i, width - i), sum); });
+}
+
 // Lanes past `count` are -infinity.
 Floats load_logits(const float* logits, int count) {
   return count >= kLanes ? load(logits) : first_lanes(count, load(logits, count), -kInfinity);
@@ -99,6 +104,7 @@ uint64_t mass(const float* logits, int count, float best, float temperature) {
 
 }  // namespace
 
-constinit const RowKernels kRowKernels = {normalise, gate, limited_gate, scale, add_scaled, greatest, all_finite, mass};
+constinit const RowKernels kRowKernels = {normalise, gate,     limited_gate, scale, add_scaled,
+                                          dot,       greatest, all_finite,   mass};
 
 }  // namespace quire::cpu::QUIRE_TIER
