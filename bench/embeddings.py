@@ -19,7 +19,12 @@ from local_server import ROOT, serve
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import pipeline
 
-MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]
+MODELS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "intfloat/e5-small-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+]
 # For each, transformers' pipeline and Quire's route.
 CLASSIFIERS = {
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ("text-classification", "/classify"),

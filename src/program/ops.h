@@ -8,6 +8,7 @@
 
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
+#include "program/sparse_mixer.h"
 #include "program/stream_ops.h"
 
 // The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
@@ -394,6 +395,9 @@ struct Attention {
   ValueId out = kNoValue;
   bool media_both_ways = false;  // It is bidirectional for the tokens from BatchSequence::both_ways_from.
   int source_rows = 0;           // If positive, it attends to all of the sequence's source instead; see source.h.
+  // Added to each scaled score, by how far the key lies after the query. Each head has a run for the distances from
+  // -reach to reach, whose ends serve all that lie further.
+  WeightVector distance_bias;
 
   void list(Fields& fields) {
     fields.cache(cache);
@@ -404,6 +408,7 @@ struct Attention {
     fields.setting("bidirectional", bidirectional);
     if (media_both_ways) fields.setting("media_both_ways", true);
     if (source_rows > 0) fields.setting("source_rows", source_rows);
+    if (!distance_bias.empty()) fields.vector("distance_bias", distance_bias);
     fields.input(query);
     fields.output(out);
   }
@@ -543,8 +548,8 @@ struct MergeRows {
 
 using Op = std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams,
                         WriteStreams, MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate,
-                        Route, Experts, Rotations, PrepareAttention, Attention, ShortConvolution, DeltaRule, Gather,
-                        Combine, Handover, SelectOutputs, MergeRows>;
+                        Route, SparseMixer, Experts, Rotations, PrepareAttention, Attention, ShortConvolution,
+                        DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);

@@ -184,6 +184,17 @@ def test_published_classifiers_match_transformers(name, kind, route, member):
 
 
 @pytest.mark.long
+def test_published_mpnet_matches_sentence_transformers():
+    """The last text is cut at 384 tokens, which is three times the reach of the position bias."""
+    name, texts = "sentence-transformers/all-mpnet-base-v2", [*TEXTS, oracle.REAL_TEXT * 2]
+    expected = SentenceTransformer(name, device="cpu").encode(texts)
+    with Server(name) as server:
+        ours = data(server, "/v1/embeddings", "embedding", input=texts, truncate_prompt_tokens=-1)
+    print(f"{name}: least cosine {(ours * expected).sum(axis=1).min():.7f}")
+    assert (ours * expected).sum(axis=1).min() >= 0.9999
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", ["sentence-transformers/distiluse-base-multilingual-cased-v2", "answerdotai/ModernBERT-base"]
 )

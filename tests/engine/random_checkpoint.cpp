@@ -75,9 +75,18 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
                      architecture, shape.vocabulary, shape.hidden, shape.inner, shape.heads, shape.kv_heads,
                      shape.head_size, shape.layers, shape.context, shape.hidden / shape.head_size, shape.expert_inner),
                  "the test's config");
-  if (architecture == "Olmo3ForCausalLM" || architecture == "LagunaForCausalLM") {
+  if (architecture == "Olmo3ForCausalLM" || architecture == "LagunaForCausalLM" ||
+      architecture == "Step3p5ForCausalLM") {
     for (int layer = 0; layer < shape.layers; ++layer)
       config["layer_types"].push_back(layer % 2 == 0 ? "sliding_attention" : "full_attention");
+  }
+  if (architecture == "PhimoeForCausalLM") config["num_experts_per_tok"] = 2;
+  if (architecture == "MiMoV2FlashForCausalLM") config["partial_rotary_factor"] = 0.5;
+  if (architecture == "BailingMoeV3ForCausalLM") {
+    config.update({{"layer_group_size", 2}, {"head_dim", 32}, {"expert_swiglu_limit_list", {0, 0.5}}});
+  }
+  if (architecture == "Step3p5ForCausalLM") {
+    config.update({{"share_expert_dim", shape.expert_inner}, {"swiglu_limits", 0.5}, {"swiglu_limits_shared", 0.5}});
   }
   config.update(parse_json(settings, "the test's settings"));
   return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);

@@ -8,7 +8,7 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Q
 from safetensors.torch import load_file, save_file
-from support import oracle, plain_models
+from support import makers_models, oracle, plain_models
 from support.adapters import adapt, served_logprobs
 from support.gguf_models import convert, convert_folder
 from support.paths import CHAT_MODEL, GPT2
@@ -17,15 +17,15 @@ from support.server import Server
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(3, 331, 40).tolist()
-PLAIN = [name for name in CONFIGS if hasattr(plain_models, name)]
+PLAIN = [name for name in CONFIGS if hasattr(plain_models, name) or hasattr(makers_models, name)]
 # Between them these have fused, sliced, transposed and renamed projections, and each reordering that GGUF makes.
 QUICK = ["Llama", "Phi3", "GPT2", "Qwen3_5", "KimiLinear", "InternLM2"]
 FAMILIES = [
     pytest.param(name, marks=[] if re.sub("(ForCausalLM|LMHeadModel)$", "", name) in QUICK else pytest.mark.long)
     for name in CONFIGS
 ]
-# llama.cpp has no OPT, and takes these families' fused projections apart.
-NO_GGUF = ["OPTForCausalLM"]
+# llama.cpp has no OPT or MiMo, and takes these families' fused projections apart.
+NO_GGUF = ["OPTForCausalLM", "MiMoForCausalLM"]
 SPLIT_IN_GGUF = ["InternLM2ForCausalLM", "Qwen3NextForCausalLM"]
 # Every column count is a multiple of 256, which Hopper's own kernels need, and one is of several slices.
 WIDE = {"hidden_size": 256, "intermediate_size": 2304, "num_attention_heads": 4, "head_dim": 64}
@@ -45,8 +45,8 @@ def expected_logits(model, tokens=TOKENS):
 def merge_adapter(model, folder):
     """peft cannot wrap the plain models, so this adds B * A to their weights."""
     tensors = {}
-    for name, weight in model.state_dict().items():
-        if weight.dim() == 2 and ".layers." in name and "kv_b_proj" not in name:
+    for name, weight in getattr(model, "published", model.state_dict)().items():
+        if weight.dim() == 2 and ".layers." in name and not {"kv_b_proj", "gate", "experts"} & set(name.split(".")):
             a, b = 0.06 * torch.randn(4, weight.shape[1]), 0.06 * torch.randn(weight.shape[0], 4)
             weight += 3 * b @ a
             module = "base_model.model." + name.removesuffix(".weight")

@@ -31,6 +31,12 @@ Json record(const std::string& folder) {
                         {"normalise", route->normalise},
                         {"scale", route->scale}});
     }
+    if (const auto* mixer = std::get_if<SparseMixer>(&op)) {
+      routes.push_back({{"experts", program.value(mixer->logits).width},
+                        {"chosen", program.value(mixer->out).width / 2},
+                        {"normalise", true},
+                        {"scale", 1}});
+    }
     if (const auto* layer = std::get_if<Attention>(&op)) {
       const CacheInfo& cache = program.caches[layer->cache];
       attention.push_back({{"group", layer->heads / cache.kv_heads},

@@ -63,7 +63,7 @@ def text_part(config):
 
 def resolve(config):
     """transformers' reading of a config, or None where it refuses it."""
-    model_type = "deepseek_v3" if config["model_type"] == "kimi_k2" else config["model_type"]
+    model_type = {"kimi_k2": "deepseek_v3", "mimo": "qwen2"}.get(config["model_type"], config["model_type"])
     config = copy.deepcopy(config)
     # MiniMax's own code rotates only `rotary_dim` of each head. transformers knows that only as a share.
     if config.get("rotary_dim") and not config.get("partial_rotary_factor"):
@@ -116,7 +116,7 @@ def reach_of(config, index):
         reaches = {"sliding_attention": window, "chunked_attention": getattr(config, "attention_chunk_size", None)}
         return reaches.get(config.layer_types[index]) or 0
     # Phi-3 names a window that is no shorter than its context.
-    return 0 if config.model_type == "phi3" and window >= config.max_position_embeddings else window
+    return 0 if config.model_type in ("phi3", "phimoe") and window >= config.max_position_embeddings else window
 
 
 def check_attention(model, recorded):

@@ -17,6 +17,7 @@ LONGROPE = {"rope_type": "longrope", "short_factor": np.linspace(1, 2, 16).tolis
 
 # Quire reads these only from safetensors.
 NOT_AS_GGUF = ("OPTForCausalLM", "DistilBertModel", "ModernBertModel", "NomicBertModel", "GteModel")
+NOT_AS_GGUF += ("MPNetModel", "MiMoForCausalLM")  # llama.cpp has no converter for them.
 VARIANTS = {name: (name, {}) for name in CONFIGS | ENCODERS if name not in NOT_AS_GGUF} | {
     "llama-biases": ("LlamaForCausalLM", {"attention_bias": True, "mlp_bias": True}),
     "phi3-longrope": ("Phi3ForCausalLM", {"rope_scaling": LONGROPE, "original_max_position_embeddings": 256}),

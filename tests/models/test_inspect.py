@@ -48,9 +48,10 @@ def test_the_documented_families_are_the_registered_ones(tmp_path):
     (tmp_path / "config.json").write_text('{"architectures": ["MadeUp"]}')
     registered = set(inspect(tmp_path).stderr.split("Quire has ")[1].strip().split(", "))
     wrappers = {name for name in documented_architectures() if "Conditional" in name and "Whisper" not in name}
-    assert registered == set(documented_architectures()) - wrappers - {"NewModel"}
-    (tmp_path / "config.json").write_text('{"architectures": ["NewModel"]}')  # GTE's other name.
-    assert "Quire has" not in inspect(tmp_path).stderr
+    for other_name in documented_architectures() - wrappers - registered:
+        (tmp_path / "config.json").write_text(json.dumps({"architectures": [other_name]}))
+        assert "is not supported" not in inspect(tmp_path).stderr
+    assert registered <= documented_architectures()
 
 
 @pytest.mark.corpus

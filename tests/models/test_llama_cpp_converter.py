@@ -6,6 +6,7 @@ import pytest
 import tokenizers
 from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
+from support.makers_models import MAKERS_MIMO_V2
 from test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
 
 pytestmark = pytest.mark.long
@@ -14,12 +15,14 @@ pytestmark = pytest.mark.long
 MAKERS_KEYS = {
     "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
     "Cohere2ForCausalLM": {"rotary_pct": 1.0},
+    "PhimoeForCausalLM": {"architectures": ["PhiMoEForCausalLM"]},
+    "MiMoV2FlashForCausalLM": MAKERS_MIMO_V2 | {"model_type": "makers_own", "rope_parameters": None},
     "GPT2LMHeadModel": {"n_ctx": 4096},
 }
 # The converter otherwise insists on a module that predicts further tokens.
 FLAGS = {name: ["--no-nextn"] for name in ("Qwen3NextForCausalLM", "Qwen3_5ForCausalLM", "Qwen3_5MoeForCausalLM")}
-# The converter knows this one only inside a multimodal checkpoint.
-UNKNOWN_TO_THE_CONVERTER = {"Mistral4ForCausalLM"}
+# It knows the first only inside a multimodal checkpoint, and fails on the second's norms of heads.
+NOT_CONVERTED = {"Mistral4ForCausalLM", "stablelm-parallel"}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +44,7 @@ def as_published(folder, architecture):
     return folder
 
 
-@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in UNKNOWN_TO_THE_CONVERTER])
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in NOT_CONVERTED])
 def test_a_converted_file_gives_the_logits_of_its_safetensors(convert, variant, tmp_path):
     architecture, _ = VARIANTS[variant]
     folder = as_published(save_variant(variant, tmp_path / "folder"), architecture)

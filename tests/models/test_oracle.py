@@ -31,6 +31,11 @@ VARIANTS = {name: (name, {}) for name in CONFIGS} | {
     "stablelm-parallel": ("StableLmForCausalLM", {"qk_layernorm": True, "use_parallel_residual": True}),
     "opt-350m": ("OPTForCausalLM", {"do_layer_norm_before": False, "word_embed_proj_dim": 72}),
     "laguna-wide-gates": ("LagunaForCausalLM", {"gating": "per-element"}),
+    "phi-moe-near-ties": ("PhimoeForCausalLM", {"router_jitter_noise": 0.3}),
+    "smollm3-windows": (
+        "SmolLM3ForCausalLM",
+        {"use_sliding_window": True, "sliding_window": 37, "no_rope_layer_interval": 2},
+    ),
 }
 
 

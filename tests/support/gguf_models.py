@@ -10,6 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Q
 from safetensors.numpy import load_file
 
+from support import gguf_mixtures
 from support.gguf_files import LLAMA_KEYS, interleave_heads, quantize, write_gguf
 
 # By the stem of transformers' class name.
@@ -24,12 +25,16 @@ ARCHITECTURES = {
     "Qwen3_5Moe": "qwen35moe",
     "MiniMaxM2": "minimax-m2",
     "GptOss": "gpt-oss",
+    "MiMoV2Flash": "mimo2",
+    "Step3p5": "step35",
+    "HYV3": "hy_v3",
+    "BailingMoeV3": "bailingmoe3",
     "Phi": "phi2",
     "Cohere": "command-r",
     "KimiLinear": "kimi-linear",
 }
 HYBRIDS = ("qwen3next", "qwen35", "qwen35moe")
-INTERLEAVED = ("llama", "mistral3", "granite", "minicpm", "internlm2")
+INTERLEAVED = ("llama", "smollm3", "mistral3", "granite", "minicpm", "internlm2")
 
 # Each key takes the first of these that the config has.
 SOURCES = {
@@ -302,7 +307,10 @@ def _gguf_name(architecture, name, layers):
 def _file_tensors(architecture, config, tensors, layers):
     for name, tensor in _stacked(tensors):
         for piece, numbers in _pieces(architecture, config, name, tensor).items():
-            yield _gguf_name(architecture, piece, layers), _rearranged(architecture, config, piece, numbers)
+            if architecture in gguf_mixtures.KEYS:
+                yield gguf_mixtures.stored_tensor(architecture, piece, numbers)
+            else:
+                yield _gguf_name(architecture, piece, layers), _rearranged(architecture, config, piece, numbers)
 
 
 def write_model(config, tensors, path, type_of=None, more_keys=None, more_tensors=None, stored_as=None):
@@ -311,10 +319,14 @@ def write_model(config, tensors, path, type_of=None, more_keys=None, more_tensor
     architecture = architecture_of(config["architectures"][0])
     keys = _keys(architecture, config)
     stored = {}
-    if architecture not in ("gpt2", "bert"):
+    if architecture == "step35":
+        keys["rope.freq_base"], stored = config["rope_theta"][0], gguf_mixtures.step_divisors(config, _llama3_divisors)
+    elif architecture not in ("gpt2", "bert"):
         size = config.get("qk_rope_head_dim") or keys["attention.key_length"]
         rope_keys, stored = _rope(config, size or config["hidden_size"] // config["num_attention_heads"])
         keys |= rope_keys
+    if architecture in gguf_mixtures.KEYS:
+        keys |= gguf_mixtures.KEYS[architecture](config)
     for name, tensor in _file_tensors(architecture, config, tensors, keys["block_count"]):
         is_matrix = tensor.ndim > 1 and not re.search("position_embd|gate_inp|conv1d|norm|ssm_a$|bias$", name)
         kind = type_of(name, tensor.shape[-1]) if type_of and is_matrix else Q.F32

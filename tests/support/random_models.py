@@ -5,7 +5,7 @@ import copy
 import torch
 import transformers
 
-from support import plain_models
+from support import makers_models, plain_models
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -112,6 +112,7 @@ _DECODERS = {
     "StableLmForCausalLM": {"use_qkv_bias": True},
     "InternLM2ForCausalLM": {"bias": False, "rope_theta": 1e6, "rms_norm_eps": 1e-5},
     "OPTForCausalLM": {"ffn_dim": 272},
+    **makers_models.DECODERS,
     "DeepseekV2ForCausalLM": _LATENT
     | _DEEPSEEK_EXPERTS
     | {
@@ -197,6 +198,7 @@ ENCODERS = {
     "BertModel": _ENCODER,
     "RobertaModel": _ENCODER | {"pad_token_id": 1},
     "XLMRobertaModel": _ENCODER | {"pad_token_id": 1, "type_vocab_size": 1},
+    "MPNetModel": _ENCODER | {"pad_token_id": 1},
     "DistilBertModel": {"vocab_size": 331, "dim": 192, "hidden_dim": 272, "n_layers": 3, "n_heads": 6}
     | {"max_position_embeddings": 320},
     "ModernBertModel": _UNGROUPED | {"local_attention": 74, "pad_token_id": 0},
@@ -222,6 +224,8 @@ def _distribution(name, tensor):
 def _new_model(architecture, settings):
     if hasattr(plain_models, architecture):
         return getattr(plain_models, architecture)(settings)
+    if hasattr(makers_models, architecture):
+        return getattr(makers_models, architecture)(settings)
     model_class = getattr(transformers, architecture)
     config = model_class.config_class(**settings)
     # The fused kernels leave out soft caps and sinks.

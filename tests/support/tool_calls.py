@@ -32,6 +32,10 @@ _GLM_PAIRS = (
     "<arg_key>city</arg_key>\n<arg_value>Tromsø</arg_value>\n<arg_key>days</arg_key>\n<arg_value>3</arg_value>\n"
 )
 _GLM = f"<tool_call>weather\n{_GLM_PAIRS}</tool_call>\n<tool_call>now\n</tool_call>"
+_HUNYUAN = (
+    f"<tool_calls>\n<tool_call>weather<tool_sep>\n{_GLM_PAIRS}</tool_call>\n"
+    "<tool_call>now<tool_sep>\n</tool_call>\n</tool_calls>"
+)
 _COMMAND = (
     f'<|START_ACTION|>[\n    {{"tool_call_id": "0", "tool_name": "weather", "parameters": {_ARGUMENTS}}},\n'
     '    {"tool_call_id": "1", "tool_name": "now", "parameters": {}}\n]<|END_ACTION|>'
@@ -71,8 +75,8 @@ REPLIES = {
     "granite4": _HERMES,
     "hermes": _HERMES,
     "hunyuan_a13b": f"<tool_calls>{_LIST}</tool_calls>",
-    "hy_v3": f"<tool_calls>\n<tool_call>weather<tool_sep>\n{_GLM_PAIRS}</tool_call>\n"
-    "<tool_call>now<tool_sep>\n</tool_call>\n</tool_calls>",
+    "hy_v3": _HUNYUAN,
+    "hy_v3_opensource": _HUNYUAN.replace(">", ":opensource>"),
     "inkling": 'weather<|content_invoke_tool_json|>{"name":"weather","args":{"city":"Tromsø","days":3}}<|end_message|>'
     '<|message_model|>now<|content_invoke_tool_json|>{"name":"now","args":{}}<|end_message|>',
     "internlm": f'<|action_start|><|plugin|>\n{{"name": "weather", "parameters": {_ARGUMENTS}}}<|action_end|>',
@@ -81,10 +85,13 @@ REPLIES = {
     f"{_ARGUMENTS}<|tool_call_end|><|tool_call_begin|>functions.now:1<|tool_call_argument_begin|>{{}}<|tool_call_end|>"
     "<|tool_calls_section_end|>",
     "lfm2": f"<|tool_call_start|>{_PYTHON}<|tool_call_end|>",
+    "ling3": _GLM.replace("\n", ""),
     "llama3_json": _LLAMA,
     "llama4_json": _LLAMA,
     "llama4_pythonic": f"<|python_start|>{_PYTHON}<|python_end|>",
     "longcat": _HERMES.replace("tool_call", "longcat_tool_call"),
+    "mimo": "<tool_call>\n<function=weather>\n<parameter=city>Tromsø</parameter>\n<parameter=days>3</parameter>\n"
+    "</function>\n</tool_call><tool_call>\n<function=now>\n</function>\n</tool_call>",
     "minicpm5": '<function name="weather"><param name="city">Tromsø</param><param name="days">3</param></function>\n'
     '<function name="now"></function>',
     "minimax_m2": '<minimax:tool_call>\n<invoke name="weather">\n<parameter name="city">Tromsø</parameter>\n'

@@ -86,7 +86,8 @@ std::optional<std::string> respell(const Renaming& how, std::string_view name, s
                                    std::string_view to) {
   if (!name.starts_with(from)) return std::nullopt;
   const std::string_view rest = name.substr(from.size());
-  const bool is_whole = how.gguf == "ssm_a" || how.gguf.find('.') != std::string_view::npos;
+  const bool is_whole =
+      how.gguf == "ssm_a" || how.gguf == "exp_probs_b" || how.gguf.find('.') != std::string_view::npos;
   if (is_whole ? !rest.empty() : rest != ".weight" && rest != ".bias") return std::nullopt;
   return std::string(to).append(rest);
 }

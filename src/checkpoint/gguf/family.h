@@ -15,7 +15,8 @@ namespace quire::gguf {
 using RowOrder = std::function<int64_t(int64_t)>;
 
 // A tensor's two names, and what the converter did to it. Names are those of modules, which get ".weight" or ".bias",
-// unless `gguf` has a dot or is "ssm_a". "#" stands for a place along the stored tensor's outermost axis.
+// unless `gguf` has a dot or is "ssm_a" or "exp_probs_b". "#" stands for a place along the stored tensor's outermost
+// axis.
 struct Renaming {
   std::string_view gguf;
   std::string_view transformers;

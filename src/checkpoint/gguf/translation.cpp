@@ -92,6 +92,18 @@ std::vector<int> Translation::per_layer(std::string_view key) {
   return values;
 }
 
+std::vector<float> Translation::layer_numbers(std::string_view key) {
+  if (!has(key)) return {};
+  if (!has_list(key)) return std::vector(layers() + 1, static_cast<float>(number(key)));
+  std::vector<float> values;
+  for (const Json& entry : metadata_.json()[use(key)]) {
+    if (!as_number(entry).is_number()) refuse(key);
+    values.push_back(as_number(entry).get<float>());
+  }
+  if (std::cmp_less(values.size(), layers())) refuse(key);
+  return values;
+}
+
 void Translation::require(std::string_view key, int value) {
   const Json* held = find_member(metadata_.json(), use(key));
   if (held != nullptr && as_number(*held) != value) refuse(key);

@@ -34,6 +34,8 @@ class Translation {
   std::vector<int64_t> integers(std::string_view key) { return metadata_.integers(use(key)); }
   // A count or flag for each layer, from a list or from one value for all.
   std::vector<int> per_layer(std::string_view key);
+  // A list of numbers or flags, with those for the layers that predict further tokens. Empty where the key is absent.
+  std::vector<float> layer_numbers(std::string_view key);
   // For a key that changes no arithmetic in this family.
   void skip(std::string_view key) { use(key); }
   void require(std::string_view key, int value);

@@ -30,9 +30,16 @@ std::optional<StackedExpert> StackedExpert::find(const TensorStore& store, const
   if (!parsed) return std::nullopt;
   const StackedExpert expert(*parsed);
   for (const StackPart& part : kParts) {
-    if (parsed->rest == part.serves && store.find(expert.module() + part.suffix) != nullptr) return expert;
+    if (parsed->rest == part.serves &&
+        store.find(expert.module() + (expert.apart() ? part.plain : part.suffix)) != nullptr)
+      return expert;
   }
   return std::nullopt;
+}
+
+std::string StackedExpert::module() const {
+  if (apart()) return name_.experts.substr(0, name_.experts.rfind('.') + 1) + name_.projection;
+  return name_.experts + (fused() ? ".gate_up_proj" : ".down_proj");
 }
 
 // One stack alone may be square, but the pair never fits both ways.
@@ -46,7 +53,8 @@ bool StackedExpert::transposed(const TensorStore& store) const {
 TensorStore StackedExpert::take(TensorStore& store) const {
   TensorStore own(store.origin());
   for (const StackPart& part : kParts) {
-    const StoredTensor* stack = name_.rest == part.serves ? store.take_if_present(module() + part.suffix) : nullptr;
+    if (name_.rest != part.serves || own.find(module() + part.plain) != nullptr) continue;
+    const StoredTensor* stack = store.take_if_present(module() + (apart() ? part.plain : part.suffix));
     if (stack == nullptr) continue;
     // One scale may serve every expert.
     StoredTensor share = stack->count() == 1 ? *stack : stack->item(name_.index);

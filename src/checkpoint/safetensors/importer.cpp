@@ -7,6 +7,7 @@
 #include "checkpoint/safetensors/experts.h"
 #include "checkpoint/safetensors/file.h"
 #include "checkpoint/safetensors/layouts.h"
+#include "checkpoint/safetensors/sharded_scales.h"
 #include "checkpoint/safetensors/tensors.h"
 #include "checkpoint/source.h"
 #include "checkpoint/tensors/arrange.h"
@@ -31,6 +32,7 @@ class SafetensorsImporter final : public Importer {
 
   TensorPtr matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
                    MatrixRole role) const override {
+    if (TensorPtr heads = take_sharded_heads(store, name, rows, columns, config_, quantization_)) return heads;
     const std::optional<StackedExpert> expert = StackedExpert::find(store, name);
     if (!expert) return plain_matrix(store, name, rows, columns, role == MatrixRole::transposed_projection);
     TensorStore own = expert->take(store);

@@ -65,6 +65,7 @@ class Samples {
     add(Norm{.weight = ones(kWidth), .in = value(), .out = value()});
     add(Gate{Activation::silu, value(), value(), value()});
     add(Route{.logits = floats(8), .out = floats(4)});
+    add(SparseMixer{.logits = floats(8), .out = floats(4)});
     add(Rotations{.frequencies = ones(kHeadSize / 2), .out = floats(kHeadSize)});
     add(Gather{value(), value()});
     add(Combine{.ranks = {0, 1}, .in = value(), .out = value()});

@@ -13,8 +13,11 @@ namespace quire {
 namespace {
 
 // transformers renames these as it loads some checkpoints, and an adapter has the names of the loaded model.
-constexpr std::pair<std::string_view, std::string_view> kRenamings[] = {
-    {".block_sparse_moe.", ".mlp."}, {".shared_expert.", ".shared_experts."}, {".forget_gate.", "."}};
+constexpr std::pair<std::string_view, std::string_view> kRenamings[] = {{".block_sparse_moe.", ".mlp."},
+                                                                        {".shared_expert.", ".shared_experts."},
+                                                                        {".forget_gate.", "."},
+                                                                        {".shared_mlp.", ".shared_experts."},
+                                                                        {".share_expert.", ".mlp.shared_experts."}};
 
 // One name for all of a module's spellings. A model may have been saved, or an adapter trained, with or without the
 // outer module that holds the head.
@@ -22,7 +25,7 @@ std::string inner_name(std::string module) {
   for (const auto& [from, to] : kRenamings) {
     if (const size_t at = module.find(from); at != std::string::npos) module.replace(at, from.size(), to);
   }
-  for (const std::string_view outer : {"model.", "transformer.", "bert.", "roberta."}) {
+  for (const std::string_view outer : {"model.", "transformer.", "bert.", "roberta.", "mpnet."}) {
     if (module.starts_with(outer)) return module.substr(outer.size());
   }
   return module;

@@ -36,7 +36,8 @@ Value prepare_and_attend(const Scope& scope, Builder& builder, PrepareAttention 
                .soft_cap = options.soft_cap,
                .bidirectional = options.bidirectional,
                .media_both_ways = options.media_both_ways};
-  if (options.sinks) op.sinks = scope.vector("sinks", options.heads);
+  if (options.sinks) op.sinks = scope.vector(options.sinks_name, options.heads);
+  op.distance_bias = options.distance_bias;
   op.query = builder.record(std::move(prepare), options.query_width()).id;
   return builder.record(std::move(op), options.query_width());
 }

@@ -21,6 +21,8 @@ struct AttentionOptions {
   bool bidirectional = false;
   bool media_both_ways = false;
   bool sinks = false;
+  const char* sinks_name = "sinks";
+  WeightVector distance_bias;  // See Attention.
 
   std::optional<Value> rotations;
   bool interleaved = false;

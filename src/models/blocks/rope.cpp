@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "models/blocks/settings.h"
 
 namespace quire {
@@ -173,6 +174,12 @@ double rope_theta(const Config& config, double usual) {
 Value rope(Builder& builder, const Config& config, int head_size, std::optional<double> theta) {
   require_setting(parameters_of(config), kGrowth, "null");
   return record_rope(builder, config, parameters_of(config), head_size, theta.value_or(rope_theta(config)));
+}
+
+Value rope_with(Builder& builder, const Config& config, const Json& parameters, int head_size) {
+  const Config own(std::make_shared<Json>(parameters), config.origin());
+  require_setting(own, kGrowth, "null");
+  return record_rope(builder, config, own, head_size, positive(own, "rope_theta", 10000));
 }
 
 GrowingRope growing_rope(Builder& builder, const Config& config, int head_size) {

@@ -8,6 +8,9 @@ namespace quire {
 // Layers share the result. `theta` stands in for the config's base.
 Value rope(Builder& builder, const Config& config, int head_size, std::optional<double> theta = {});
 
+// The same with other `rope_parameters`, which hold their own base.
+Value rope_with(Builder& builder, const Config& config, const Json& parameters, int head_size);
+
 // How queries grow with their position; see PrepareAttention.
 struct QueryGrowth {
   float rate = 0;

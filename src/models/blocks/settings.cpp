@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "models/blocks/layers.h"
 
 namespace quire {
 namespace {
@@ -54,6 +56,22 @@ void require_setting(const Config& config, std::string_view key, std::string_vie
 
 bool lists_layer(const Config& config, std::string_view key, int layer) {
   return std::ranges::count(config.integers(key), layer) > 0;
+}
+
+double of_layer(const Config& config, std::string_view key, int layer, double otherwise) {
+  const Json* list = find_member(config.json(), key);
+  if (list == nullptr || !list->is_array()) return config.number(key, otherwise);
+  if (std::cmp_greater_equal(layer, list->size()) || (*list)[layer].is_null()) return otherwise;
+  const Json& entry = (*list)[layer];
+  if (entry.is_boolean()) return entry.get<bool>() ? 1 : 0;
+  if (!entry.is_number() || !std::isfinite(entry.get<double>())) {
+    fail("{}: {} has {:.80} for layer {}, which is not a number", config.origin(), key, dump_json(entry), layer);
+  }
+  return entry.get<double>();
+}
+
+GateLimit limit_of_layer(const Config& config, std::string_view key, int layer) {
+  return hard_limit(Limiting::after, static_cast<float>(of_layer(config, key, layer, 0)));
 }
 
 bool layer_is(const Config& config, int layer, std::string_view type, bool otherwise) {

@@ -24,6 +24,13 @@ void require_setting(const Config& config, std::string_view key, std::string_vie
 // Whether the list `key` holds `layer`.
 bool lists_layer(const Config& config, std::string_view key, int layer);
 
+// The entry for `layer` in the list of numbers or flags `key`, or its one number for all. `otherwise` stands for a
+// null, and for the end of a short list.
+double of_layer(const Config& config, std::string_view key, int layer, double otherwise);
+
+// Step's and Ling's limit on a layer's gated product, from such a list.
+GateLimit limit_of_layer(const Config& config, std::string_view key, int layer);
+
 // Whether `layer_types` calls the layer `type` rather than "full_attention"; `otherwise` where there is no such list.
 bool layer_is(const Config& config, int layer, std::string_view type, bool otherwise);
 

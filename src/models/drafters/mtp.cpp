@@ -16,11 +16,22 @@ struct Predictor {
   Value (*family)(Builder&, const Config&);
   Value (*layer)(const Decoder&, const Scope&, Value);
   float norm_offset = 0;
+  bool reads_before_norm = false;  // It takes its target's hidden state, and its own, from before their last norms.
+  bool hidden_first = false;       // The projection takes that before the embedding.
+  bool repeats_first = false;      // Of several modules, the first can make every draft.
 };
 
 constexpr Predictor kPredictors[] = {
-    {deepseek_v3, deepseek_v3_further},    {glm4_moe, glm4_moe_further},         {qwen3_5, qwen3_5_further, 1},
-    {qwen3_5_moe, qwen3_5_moe_further, 1}, {qwen3_next, qwen3_5_moe_further, 1},
+    {deepseek_v3, deepseek_v3_further},
+    {glm4_moe, glm4_moe_further},
+    {qwen3_5, qwen3_5_further, 1},
+    {qwen3_5_moe, qwen3_5_moe_further, 1},
+    {qwen3_next, qwen3_5_moe_further, 1},
+    {hy_v3, hy_v3_further},
+    {ling3, ling3_further},
+    {.family = mimo, .layer = mimo_further, .reads_before_norm = true, .hidden_first = true},
+    {.family = mimo_v2, .layer = mimo_v2_further, .reads_before_norm = true, .repeats_first = true},
+    {.family = step3p5, .layer = step3p5_further, .norm_offset = 1, .reads_before_norm = true, .repeats_first = true},
 };
 
 struct Parts {
@@ -31,19 +42,27 @@ struct Parts {
   Scope norm;
 };
 
-// Qwen's safetensors have a module apart. The others, and every GGUF file, put it after the last layer.
+// Qwen's and MiMo's safetensors have a module apart. The others, and every GGUF file, put it after the last layer.
 Parts find_parts(const Decoder& d) {
   for (const Scope& mtp : {d.builder["mtp"], d.model["mtp"]}) {
     if (!mtp["pre_fc_norm_hidden"].has("weight")) continue;
     return {mtp["pre_fc_norm_embedding"], mtp["pre_fc_norm_hidden"], mtp["fc"], mtp["layers"][0], mtp["norm"]};
   }
-  const Scope layer = d.model["layers"][d.layers];
+  if (const Scope own = d.model["mtp_layers"][0]; own["hidden_layernorm"].has("weight")) {
+    return {own["token_layernorm"], own["hidden_layernorm"], own["input_proj"], own, own["final_layernorm"]};
+  }
+  const Scope apart = d.model["mtp.layers"][0];
+  const Scope layer = apart["hnorm"].has("weight") ? apart : d.model["layers"][d.layers];
   const bool has_dummy_weights = !d.model["norm"].has("weight");
   if (!layer["hnorm"].has("weight") && !has_dummy_weights) {
     fail("{}: the method is mtp, but the checkpoint has no MTP weights: neither mtp.* nor model.layers.{}.*",
          d.config.origin(), d.layers);
   }
-  return {layer["enorm"], layer["hnorm"], layer["eh_proj"], layer, layer["shared_head.norm"]};
+  const char* last_norm = "shared_head.norm";
+  for (const char* other : {"final_layernorm", "transformer.shared_head.norm"}) {
+    if (layer[other].has("weight")) last_norm = other;
+  }
+  return {layer["enorm"], layer["hnorm"], layer["eh_proj"], layer, layer[last_norm]};
 }
 
 }  // namespace
@@ -54,11 +73,12 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   const Predictor* predictor = std::ranges::find(kPredictors, family.record, &Predictor::family);
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,
-         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next, Qwen3.5, DeepSeek V3 and GLM's mixtures",
+         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next, Qwen3.5, DeepSeek V3, GLM's mixtures, "
+         "MiMo, Step, Hy3 and Ling 3",
          family.architecture);
   }
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
-    if (count(config, key) > 1) require_setting(config, key, "1");
+    if (count(config, key) > 1 && !predictor->repeats_first) require_setting(config, key, "1");
   }
   require_setting(config, "mtp_use_dedicated_embeddings", "false");
 
@@ -66,13 +86,20 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   Builder& b = extension.builder();
   Decoder d(b, config, b["model"], extension.embedding());
   d.style.offset = predictor->norm_offset;
+  d.style.epsilon = real(config, "layernorm_epsilon", d.style.epsilon);  // MiMo-V2's name for it.
   const Parts parts = find_parts(d);
 
-  const Value hidden = extension.start_chain(extension.last_hidden());
-  const std::array both{d.normed(parts.embedding_norm, d.start()), d.normed(parts.hidden_norm, hidden)};
-  const Value x =
-      d.normed(parts.norm, predictor->layer(d, parts.layer, linear(parts.projection, join(both), d.hidden)));
-  extension.finish_chain(extension.target_logits(x), x);
+  const std::array<int64_t, 1> last{extension.target_layers()};
+  const Value hidden =
+      extension.start_chain(predictor->reads_before_norm ? extension.streams(last).front() : extension.last_hidden());
+  std::array both{d.normed(parts.embedding_norm, d.start()), d.normed(parts.hidden_norm, hidden)};
+  if (predictor->hidden_first) std::ranges::reverse(both);
+  const Value stream = predictor->layer(d, parts.layer, linear(parts.projection, join(both), d.hidden));
+  const Value x = d.normed(parts.norm, stream);
+  const Scope own_head = parts.layer["transformer.shared_head.output"];  // Only Step's differs from its target's.
+  extension.finish_chain(
+      own_head.has("weight") ? output_head(own_head, x, d.embedding, false) : extension.target_logits(x),
+      predictor->reads_before_norm ? stream : x);
   return {.usual_drafts = 1};
 }
 

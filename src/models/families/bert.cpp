@@ -1,6 +1,9 @@
-// BERT, RoBERTa, XLM-RoBERTa and DistilBERT.
+// BERT, RoBERTa, XLM-RoBERTa, DistilBERT and MPNet.
 
-#include "base/error.h"
+#include <algorithm>
+#include <bit>
+
+#include "base/checked.h"
 #include "models/blocks/encoder.h"
 #include "models/blocks/settings.h"
 #include "models/families/families.h"
@@ -44,15 +47,41 @@ constexpr Spelling kDistilBert{.hidden = "dim",
                                .down = "ffn.lin2",
                                .down_norm = "output_layer_norm"};
 
+constexpr Spelling kMpNet{.query = "attention.attn.q",
+                          .key = "attention.attn.k",
+                          .value = "attention.attn.v",
+                          .mixed = "attention.attn.o",
+                          .mixed_norm = "attention.LayerNorm"};
+
+// T5's buckets: in each direction, eight single distances and then eight runs, of which two make a doubling.
+WeightVector bucketed_bias(const Scope& table, const Config& c) {
+  constexpr int kBuckets = 32;
+  constexpr int kSingles = 8;
+  constexpr int kReach = 128;
+  require_setting(c, "relative_attention_num_buckets", "32");
+  const int heads = c.size("num_attention_heads");
+  const WeightVector stored = table.vector("weight", checked_mul(kBuckets, heads, "the size of the position bias"));
+  WeightVector bias;
+  for (int head = 0; head < heads; ++head) {
+    for (int distance = -kReach; distance <= kReach; ++distance) {
+      const int half_doublings = static_cast<int>(std::bit_width(static_cast<unsigned>(distance * distance / 128)));
+      const int bucket = std::min({std::abs(distance), kSingles + half_doublings, kBuckets / 2 - 1});
+      bias.push_back(stored[(bucket + (distance > 0 ? kBuckets / 2 : 0)) * heads + head]);
+    }
+  }
+  return bias;
+}
+
 Value encode(const Scope& model, Builder& b, const Config& c, const Spelling& names, int segments,
-             int unused_positions = 0) {
+             int unused_positions = 0, WeightVector distance_bias = {}) {
   require_setting(c, "position_embedding_type", R"("absolute")");
   require_setting(c, "is_decoder", "false");
   const int hidden = c.size(names.hidden);
   const int positions = c.size("max_position_embeddings");
   if (positions <= unused_positions) fail("{}: max_position_embeddings leaves no position to use", c.origin());
   const NormStyle style{NormKind::layer, real(c, "layer_norm_eps", 1e-12), true};
-  const AttentionOptions options = encoder_heads(c, hidden, c.size(names.heads));
+  AttentionOptions options = encoder_heads(c, hidden, c.size(names.heads));
+  options.distance_bias = std::move(distance_bias);
   const LinearOptions biased{.bias = true};
   const LinearOptions activated{true, activation_named(c, names.activation, "gelu")};
 
@@ -86,6 +115,13 @@ Value bert(Builder& b, const Config& c) {
 Value roberta(Builder& b, const Config& c) {
   const Scope model = encoder_scope(b, "roberta", kTable);
   const Value x = encode(model, b, c, {}, c.size("type_vocab_size", 2), count(c, "pad_token_id", 1) + 1);
+  return encoder_output(x, c, {b["classifier.dense"], b["classifier.out_proj"]});
+}
+
+// Its positions start at 2, whatever the padding token is.
+Value mpnet(Builder& b, const Config& c) {
+  const Scope model = encoder_scope(b, "mpnet", kTable);
+  const Value x = encode(model, b, c, kMpNet, 0, 2, bucketed_bias(model["encoder.relative_attention_bias"], c));
   return encoder_output(x, c, {b["classifier.dense"], b["classifier.out_proj"]});
 }
 

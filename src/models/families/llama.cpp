@@ -11,6 +11,21 @@ Value llama(Builder& b, const Config& c) {
   return d.run(Decoder::attention_block(d.rotating_heads()), d.mlp_block());
 }
 
+// Despite its name, `no_rope_layers` has a 1 for each layer that has RoPE.
+Value smollm3(Builder& b, const Config& c) {
+  Decoder d(b, c);
+  d.mlp_bias = c.flag("mlp_bias", false);
+  const AttentionOptions rotating = d.rotating_heads();
+  const auto mix = [&](const Scope& layer, int index, Value x) {
+    const bool rotates = of_layer(c, "no_rope_layers", index, (index + 1) % c.size("no_rope_layer_interval", 4)) != 0;
+    const bool slides = !rotates && c.flag("use_sliding_window", false) && c.has("sliding_window");
+    AttentionOptions options = rotates ? rotating : d.heads();
+    options.retention = d.window_if(layer_is(c, index, "sliding_attention", slides));
+    return attention(layer["self_attn"], x, options);
+  };
+  return d.run(mix, d.mlp_block());
+}
+
 Value mistral(Builder& b, const Config& c) {
   const Decoder d(b, c);
   AttentionOptions options = d.heads();

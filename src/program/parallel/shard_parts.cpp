@@ -152,6 +152,7 @@ class Splitter {
     const Op& writer = *writer_of(id);
     const std::vector<ValueId> inputs = uses_of(writer).inputs;
     if (traits_of(writer).elementwise && inputs.size() == 1) return is_inner(inputs.front());
+    if (std::holds_alternative<Shuffle>(writer) && inputs.size() == 1) return is_inner(inputs.front());
     if (const auto* norm = std::get_if<Norm>(&writer)) return norm->groups > 1 && is_inner(norm->in);
     if (const auto* linear = std::get_if<Linear>(&writer)) return linear->activation != Activation::none;
     return traits_of(writer).inside_block;
@@ -302,6 +303,7 @@ class Splitter {
                                                               shard_.count / cache.kv_heads));
     }
     parts_.caches[static_cast<size_t>(op.cache)].kv_heads = static_cast<int>(heads.keys.size());
+    keep(op.distance_bias, columns_of(heads.own, static_cast<int>(op.distance_bias.size()) / op.heads));
     op.heads = static_cast<int>(heads.own.size());
     keep(op.sinks, heads.own);
     part.inputs = {columns_of(heads.own, cache.head_size)};

@@ -51,6 +51,7 @@ Case attention_case(Precision precision, DType cache_type, const AttentionShape&
                       .out = draft.value(shape.heads * cache.value_size()),
                       .media_both_ways = shape.media_both_ways};
   attention.source_rows = shape.in_source ? shape.lengths.front() : 0;
+  attention.distance_bias = random_numbers(8, shape.heads * shape.distances, 2);
   if (shape.read_twice) {
     draft.program.ops.emplace_back(attention);
     prepare.query = draft.value(query_width);
@@ -75,6 +76,9 @@ std::vector<AttentionShape> attention_twists(int size) {
   shapes.emplace_back(twisted("a cap", 2, 2, {70, 2})).soft_cap = 1.5F;
   shapes.emplace_back(twisted("sinks", 4, 2, {270, 1})).sinks = true;
   shapes.emplace_back(twisted("bidirectional", 2, 2, {270, 1, 19})).bidirectional = true;
+  AttentionShape& biased = shapes.emplace_back(twisted("a bias by distance", 4, 2, {270, 3}));
+  biased.bidirectional = true;
+  biased.distances = 41;
   AttentionShape& local = shapes.emplace_back(twisted("a window both ways", 2, 1, {330, 5}));
   local.bidirectional = true;
   local.retention.window = 40;

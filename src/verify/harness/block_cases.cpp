@@ -14,6 +14,12 @@ Case route_case(const std::string& title, int experts, int slots, Route op) {
   return draft.with(op);
 }
 
+Case sparse_mixer_case(int experts, int slots, float margin) {
+  Draft draft(fmt::format("sparse_mixer to {} of {}", slots, experts), {});
+  draft.lengths = {40, 1, 5};
+  return draft.with(SparseMixer{margin, draft.floats(experts), draft.floats(2 * slots)});
+}
+
 // The op's state is the second, and a cache makes pages that hold several pieces.
 Draft recurrent_draft(const std::string& title, Precision precision, const StateInfo& state) {
   Draft draft(title, precision);
@@ -112,6 +118,8 @@ std::vector<Case> block_cases(Precision precision) {
       experts_case("with a softly limited gate", precision, dense, {}, {.limit = {Limiting::soft, 0.8F}}),
       experts_case("without gates", precision, dense, {.biased = true}, {.activation = Activation::relu_squared}),
       experts_case("weighing inputs", precision, dense, {}, {.weigh_input = true}),
+      sparse_mixer_case(16, 2, 0.3F),
+      sparse_mixer_case(3, 3, 0.02F),
       head_linear_case(precision, 3, 20, 12, 6),
       head_linear_case(precision, 2, 512, 128, 64),
       head_linear_case(precision, 2, 128, 512, 0),

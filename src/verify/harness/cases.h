@@ -36,6 +36,7 @@ struct AttentionShape {
   int growth_period = 0;
   float soft_cap = 0;
   bool sinks = false;
+  int distances = 0;  // That each head has a bias for.
   bool bidirectional = false;
   bool media_both_ways = false;
   bool in_source = false;   // Each sequence, of the one length, is its own source.

@@ -263,6 +263,23 @@ class Interpreter {
     }
   }
 
+  void apply(const SparseMixer& op) {
+    const Row logits = read(op.logits);
+    const std::vector<size_t> order = best_first(logits);
+    const size_t slots = program_.value(op.out).width / 2;
+    Row& out = values_[op.out] = Row(2 * slots);
+    for (size_t slot = 0; slot < slots; ++slot) {
+      const double best = logits[order[slot]];
+      double sum = 0;
+      for (const size_t expert : std::span(order).subspan(slot)) {
+        const double logit = logits[expert];
+        if (best - logit <= op.margin * std::max(std::abs(logit), best)) sum += std::exp(logit);
+      }
+      out[slot] = static_cast<double>(order[slot]);
+      out[slots + slot] = std::exp(best) / sum;
+    }
+  }
+
   void apply(const Experts& op) {
     const Row routes = read(op.routes);
     Row sum(program_.value(op.out).width);
@@ -385,8 +402,10 @@ class Interpreter {
         if (cache.retention.window > 0 && distance >= cache.retention.window) continue;
         if (cache.retention.chunk > 0 && position_ / cache.retention.chunk != position / cache.retention.chunk)
           continue;
-        const double score =
-            op.scale * std::inner_product(query.begin(), query.end(), &key[kv_head * query.size()], 0.0);
+        double score = op.scale * std::inner_product(query.begin(), query.end(), &key[kv_head * query.size()], 0.0);
+        if (const auto run = static_cast<int>(op.distance_bias.size()) / op.heads; run > 0) {
+          score += op.distance_bias[head * run + std::clamp(position - position_ + run / 2, 0, run - 1)];
+        }
         const double weight = std::exp(soft_cap(score, op.soft_cap));
         total += weight;
         const double* value = &cached_values_[op.cache][position][kv_head * size];

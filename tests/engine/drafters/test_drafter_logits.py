@@ -10,6 +10,9 @@ import torch
 from support import oracle
 from support.drafter_models import Dflash, DraftModel, Eagle3, Mtp, streams_of
 from support.gguf_models import convert_folder
+from support.llama_cpp import Converter
+from support.makers_drafters import MODULES, MakersMtp
+from support.makers_models import MAKERS_MIMO_V2
 from support.paths import BUILD
 from support.random_models import random_model, save_model
 
@@ -33,7 +36,7 @@ def separate(folder, target, reference, path, method, **config):
 def mtp(architecture, form="safetensors"):
     def make(folder):
         target = random_model(architecture)
-        drafter = Mtp(target)
+        drafter = (MakersMtp if architecture in MODULES else Mtp)(target)
         config = {"method": "mtp", "num_speculative_tokens": DRAFTS}
         if form == "apart":
             config["model"] = str(drafter.save_gguf(folder, alone=True))
@@ -99,6 +102,7 @@ SETUPS = {
     "mtp-qwen3-next": mtp("Qwen3NextForCausalLM"),
     "mtp-deepseek-v3": mtp("DeepseekV3ForCausalLM"),
     "mtp-glm": mtp("Glm4MoeForCausalLM"),
+    **{f"mtp-{name.removesuffix('ForCausalLM')}": mtp(name) for name in MODULES},
     "mtp-qwen3.5-gguf": mtp("Qwen3_5ForCausalLM", "gguf"),
     "mtp-glm-gguf": mtp("Glm4MoeForCausalLM", "gguf"),
     "mtp-deepseek-v3-gguf-apart": mtp("DeepseekV3ForCausalLM", "apart"),
@@ -190,6 +194,21 @@ def test_room_for_adapters_changes_no_draft(device, tmp_path):
     setup = SETUPS["mtp-glm"](tmp_path)
     rounds = list(drafting_rounds(setup, "--device", device, "--dtype", "float32", "--enable-lora"))
     assert oracle.worst_logprob_error(*beside_reference(setup, rounds)) <= oracle.RANDOM_MODEL_TOLERANCE
+
+
+@pytest.mark.long
+def test_modules_as_llama_cpp_converts_them(tmp_path):
+    with Converter() as convert:
+        for name in ("MiMoV2Flash", "Step3p5", "HYV3", "BailingMoeV3"):
+            (folder := tmp_path / name).mkdir()
+            setup = SETUPS[f"mtp-{name}"](folder)
+            config = json.loads((setup.model / "config.json").read_text()) | {"model_type": "makers_own"}
+            if name == "MiMoV2Flash":
+                config = {key: value for key, value in config.items() if key != "rope_parameters"} | MAKERS_MIMO_V2
+            (setup.model / "config.json").write_text(json.dumps(config))
+            setup = setup._replace(model=convert(setup.model, folder / "model.gguf"))
+            rounds = list(drafting_rounds(setup, "--device", "cpu", "--dtype", "float32"))
+            assert oracle.worst_logprob_error(*beside_reference(setup, rounds)) <= oracle.RANDOM_MODEL_TOLERANCE, name
 
 
 @pytest.fixture(scope="module")

@@ -42,6 +42,7 @@ SCHEMAS = {each["function"]["name"]: each["function"].get("parameters", {"maxPro
 DIALECTS = sorted(
     set(REPLIES)
     - {"cohere_command4", "ernie45", "granite4", "llama4_json", "poolside_v1", "qwen3_json", "qwen3_xml", "step3p5"}
+    - {"ling3"}
 )
 
 

@@ -11,7 +11,7 @@ COMMAND = "<|START_THINKING|>Why?<|END_THINKING|><|START_RESPONSE|>So.<|END_RESP
 HARMONY = "<|channel|>analysis<|message|>Why?<|end|><|start|>assistant<|channel|>final<|message|>So."
 THOUGHTS = {
     **dict.fromkeys(["qwen3", "deepseek_v3", "deepseek_v4", "glm45", "glm47", "kimi_k2", "nemotron_v3"], THINK),
-    **dict.fromkeys(["hy_v3", "poolside_v1", "holo2"], THINK),
+    **dict.fromkeys(["hy_v3", "poolside_v1", "holo2", "ling3", "mimo"], THINK),
     **dict.fromkeys(["deepseek_r1", "minimax_m2", "step3", "step3p5", "olmo3"], OPENED),
     "apertus": "<|inner_prefix|>Why?<|inner_suffix|>So.",
     "cohere_command3": COMMAND,
@@ -20,6 +20,7 @@ THOUGHTS = {
     "gemma4": "<|channel>thought\nWhy?\n<channel|>So.",
     "granite": "Here is my thought process: Why? Here's my response: So.",
     "hunyuan_a13b": "<think>\nWhy?\n</think>\n<answer>\nSo.\n</answer>",
+    "hy_v3_opensource": THINK.replace(">", ":opensource>"),
     "inkling": "<|content_thinking|>Why?<|end_message|><|message_model|><|content_text|>So.<|end_message|>",
     "mistral": "[THINK]Why?[/THINK]So.",
     "openai_gptoss": HARMONY,

@@ -162,7 +162,7 @@ TEXT_SCHEMAS = [
     {"type": ["string", "null"]},
     {"enum": ["00123", "true", "[1]", "12"]},
 ]
-TAGGED = ["qwen3_coder", "seed_oss", "minimax_m2", "glm45", "glm47", "hy_v3", "step3", "minicpm5"]
+TAGGED = ["qwen3_coder", "seed_oss", "minimax_m2", "glm45", "glm47", "hy_v3", "mimo", "step3", "minicpm5"]
 
 
 def value_of(parse, dialect, schema, text):

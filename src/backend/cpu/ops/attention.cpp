@@ -33,6 +33,8 @@ class AttentionKernel {
         out_(builder.matrix(op.out)),
         op_(op),
         sinks_(builder.constant(op.sinks)),
+        distance_bias_(builder.constant(op.distance_bias)),
+        distances_(static_cast<int>(op.distance_bias.size()) / op.heads),
         group_(op.heads / layout_.kv_heads),
         block_tokens_(std::max(1, kBlockRows / group_)),
         thread_floats_(2 * partial_floats(block_tokens_) +
@@ -102,6 +104,8 @@ class AttentionKernel {
               .scale = op_.scale,
               .soft_cap = op_.soft_cap,
               .sinks = sinks_ == nullptr ? nullptr : sinks_ + first_head,
+              .distance_bias = distance_bias_ == nullptr ? nullptr : distance_bias_ + first_head * distances_,
+              .reach = distances_ / 2,
               .group = group_,
               .first_position = position,
               .tokens = tokens,
@@ -150,6 +154,8 @@ class AttentionKernel {
   Matrix out_;
   Attention op_;
   const float* sinks_;
+  const float* distance_bias_;
+  int distances_;
   int group_;
   int block_tokens_;
   size_t thread_floats_;

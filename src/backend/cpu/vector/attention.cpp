@@ -36,12 +36,29 @@ struct Segment {
   float scale_factor = 1;
 };
 
+// One head's part of Attention::distance_bias, as one token sees a segment.
+struct DistanceBias {
+  const float* numbers = nullptr;
+  int last = 0;
+  int first_key = 0;  // The index in `numbers` of the segment's first key, which may lie past either end.
+
+  Floats from(int key) const {
+    const int index = first_key + key;
+    if (index >= 0 && index + kLanes - 1 <= last) return load(numbers + index);
+    if (index >= last || index + kLanes <= 0) return splat(numbers[index > 0 ? last : 0]);
+    Floats lanes{};
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = numbers[least(most(index + lane, 0), last)];
+    return lanes;
+  }
+};
+
 struct Rows {
   const float* queries[kTileRows];
   int firsts[kTileRows];  // Each sees the segment's keys from its first to its end. Both ascend.
   int ends[kTileRows];
   float* scores;  // [rows][kSegment]; then the weights.
   float* partial;
+  DistanceBias biases[kTileRows];
 };
 
 ptrdiff_t partial_stride(int padded_size) { return padded_size + kTile; }
@@ -89,7 +106,8 @@ template <DType kType, int kRows, bool kPrefetch>
 }
 
 // Turns a row's scores into weights, and writes the greatest score and the weights' sum to `summary`.
-void weigh(const QueryBlock& block, const Segment& segment, int first, int end, float* scores, float* summary) {
+void weigh(const QueryBlock& block, const Segment& segment, const DistanceBias& bias, int first, int end, float* scores,
+           float* summary) {
   const bool scaled = segment.scales[0] != nullptr;
   const auto scales_at = [&](int i, int offset) {
     return load(segment.scales[i / kTile] + offset + i % kTile) * segment.scale_factor;
@@ -99,6 +117,7 @@ void weigh(const QueryBlock& block, const Segment& segment, int first, int end, 
   for (int i = start; i < (end + kTile - 1) / kTile * kTile; i += kLanes) {
     Floats score = load(scores + i) * block.scale;
     if (scaled) score *= scales_at(i, 0);
+    if (bias.numbers != nullptr) score += bias.from(i);
     score = soft_cap(score, block.soft_cap);
     if (i < first) score = later_lanes(first - i, score, -kInfinity);
     if (i + kLanes > end) score = first_lanes(end - i, score, -kInfinity);
@@ -155,7 +174,7 @@ void attend_rows(const QueryBlock& block, const Segment& segment, const Rows& ro
   score<kType, kRows, kPrefetch>(segment, rows);
   for (ptrdiff_t r = 0; r < kRows; ++r) {
     float* summary = rows.partial + r * partial_stride(segment.padded_size) + segment.padded_size;
-    weigh(block, segment, rows.firsts[r], rows.ends[r], rows.scores + r * kSegment, summary);
+    weigh(block, segment, rows.biases[r], rows.firsts[r], rows.ends[r], rows.scores + r * kSegment, summary);
   }
   gather<kType, kRows, kPrefetch>(segment, rows);
 }
@@ -188,6 +207,10 @@ void attend_block(const QueryBlock& block, int index, const Segment& segment, fl
       const int end_key = least(block.end_key, block.first_position + token + 1 + block.ahead);
       rows.firsts[r] = most(0, first_key_of(block, token) - index * kSegment);
       rows.ends[r] = least(kSegment, end_key - index * kSegment);
+      if (block.distance_bias != nullptr) {
+        rows.biases[r] = {block.distance_bias + head * (2 * block.reach + 1), 2 * block.reach,
+                          block.reach + index * kSegment - block.first_position - token};
+      }
     }
     attend_rows<kType, kPrefetch>(block, segment, rows, count);
     first += count;

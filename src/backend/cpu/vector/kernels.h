@@ -47,7 +47,9 @@ struct QueryBlock {
   const int32_t* pages = nullptr;   // The sequence's.
   float scale = 1;
   float soft_cap = 0;
-  const float* sinks = nullptr;  // The group's, if there are any.
+  const float* sinks = nullptr;          // The group's, if there are any.
+  const float* distance_bias = nullptr;  // Likewise, with 2 * reach + 1 numbers for each head.
+  int reach = 0;
   int group = 0;
   int first_position = 0;
   int tokens = 0;

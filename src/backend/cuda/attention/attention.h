@@ -43,6 +43,8 @@ struct AttentionArguments {
   bool media_both_ways = false;
   Matrix query;
   Matrix out;
+  const float* distance_bias = nullptr;  // Only the plain kernel adds it. Each head has 2 * reach + 1 numbers.
+  int reach = 0;
 
   // A token sees the keys from cache.retention.first_visible(position) to just before this.
   constexpr int keys_end(const BatchSequence& sequence, int position) const {

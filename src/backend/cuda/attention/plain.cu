@@ -29,10 +29,11 @@ __device__ __forceinline__ float dot_with_key(const float* query, const std::byt
   return sum;
 }
 
-// `pages` are those of the run, whose keys from `first` to `keys` are visible.
+// `pages` are those of the run, whose keys from `first` to `keys` are visible. Its first key lies `distance` after
+// the query.
 template <DType kCache>
 __device__ __forceinline__ void attend_run(const AttentionArguments& op, const float* query, const int32_t* pages,
-                                           int first, int keys, Running& running) {
+                                           int first, int keys, int distance, Running& running) {
   const CacheLayout& cache = op.cache;
   const int lane = threadIdx.x % kWarp;
   const int kv_head = blockIdx.y / op.group;
@@ -48,6 +49,10 @@ __device__ __forceinline__ void attend_run(const AttentionArguments& op, const f
       const float* peaks = reinterpret_cast<const float*>(head + cache.peaks_offset()) + lane % kPageTokens;
       score *= peaks[0] / cache.code_limit();
       value_scale = peaks[cache.latent ? 0 : kPageTokens] / cache.code_limit();
+    }
+    if (op.distance_bias != nullptr) {
+      score +=
+          op.distance_bias[blockIdx.y * (2 * op.reach + 1) + min(max(distance + lane + op.reach, 0), 2 * op.reach)];
     }
     if (op.soft_cap > 0) score = op.soft_cap * tanhf(score / op.soft_cap);
   }
@@ -105,7 +110,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const int32_t* pages = batch.pages + sequence.page_table(op.cache.group);
   for (int first = (first_key / kWarp + warp) * kWarp; first < keys; first += kWarps * kWarp) {
     attend_run<kCache>(op, query, pages + first / kPageTokens, max(first_key - first, 0), min(kWarp, keys - first),
-                       running);
+                       first - batch.positions[blockIdx.x], running);
   }
 #pragma unroll
   for (int i = 0; i < kColumnsPerLane; ++i) outs[warp][i * kWarp + threadIdx.x % kWarp] = running.out[i];

@@ -73,7 +73,8 @@ bool accepts_tensor(const Attention& attention, const Program& program, const Ca
   const CacheInfo& cache = program.cache(attention.cache);
   return accepts_plain(attention, program, device) && device.has_tensor_cores() && cache.type != DType::f32 &&
          cache.latent_size == 0 && cache.head_size % 8 == 0 && cache.head_size <= kMaxTensorHeadSize &&
-         attention.scale > 0 && are_aligned_and_narrow(program, {attention.query, attention.out});
+         attention.scale > 0 && attention.distance_bias.empty() &&
+         are_aligned_and_narrow(program, {attention.query, attention.out});
 }
 
 bool accepts_warpgroup(const Attention& attention, const Program& program, const Capabilities& device) {
@@ -130,7 +131,9 @@ AttentionArguments load_attention_arguments(const Attention& attention, KernelBu
           .bidirectional = attention.bidirectional || attention.source_rows > 0,
           .media_both_ways = attention.media_both_ways,
           .query = builder.matrix(attention.query),
-          .out = builder.matrix(attention.out)};
+          .out = builder.matrix(attention.out),
+          .distance_bias = builder.constant(attention.distance_bias),
+          .reach = static_cast<int>(attention.distance_bias.size()) / attention.heads / 2};
 }
 
 void add_attention_kernels(KernelTable& table) {

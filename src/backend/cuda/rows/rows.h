@@ -23,6 +23,8 @@ void launch_feed(const ForwardPass& pass, FedView feed, int first_column, bool a
 void launch_rotations(const ForwardPass& pass, const float* frequencies, const int32_t* axes, float scale,
                       const Matrix& out);
 
+void launch_sparse_mixer(const ForwardPass& pass, float margin, const Matrix& logits, const Matrix& out);
+
 inline constexpr int kMaxNormWidth = 16384;  // A block holds its group in registers.
 
 struct NormArguments {

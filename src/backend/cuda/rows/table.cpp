@@ -36,6 +36,15 @@ auto build_route(const Route& route, KernelBuilder& builder) {
   return [arguments](const ForwardPass& pass) { launch_route(pass, arguments); };
 }
 
+bool accepts_sparse_mixer(const SparseMixer& mixer, const Program& program, const Capabilities& /*device*/) {
+  return have_one_type(program, {mixer.out, mixer.logits}) && program.value(mixer.logits).type == DType::f32;
+}
+
+auto build_sparse_mixer(const SparseMixer& mixer, KernelBuilder& builder) {
+  return [margin = mixer.margin, logits = builder.matrix(mixer.logits),
+          out = builder.matrix(mixer.out)](const ForwardPass& pass) { launch_sparse_mixer(pass, margin, logits, out); };
+}
+
 bool accepts_norm(const Norm& norm, const Program& program, const Capabilities& /*device*/) {
   return have_one_type(program, {norm.out, norm.in, norm.addend, norm.sum}) &&
          program.value(norm.out).width / norm.groups <= kMaxNormWidth;
@@ -111,6 +120,7 @@ auto build_feed(const Feed& feed, KernelBuilder& builder) {
 void add_row_kernels(KernelTable& table) {
   table.add<Shuffle>({"shuffle_rows", 0, "any card"}, accepts_shuffle, build_shuffle);
   table.add<Route>({"route", 0, "any card"}, accepts_route, build_route);
+  table.add<SparseMixer>({"sparse_mixer", 0, "any card"}, accepts_sparse_mixer, build_sparse_mixer);
   table.add<Norm>({"norm", 0, "any card; adds the residual in the same pass"}, accepts_norm, build_norm);
   table.add<Rotations>({"rotations", 0, "any card"}, accepts_rotations, build_rotations);
   table.add<Gather>({"gather_rows", 0, "any card"}, accepts_gather, build_gather);

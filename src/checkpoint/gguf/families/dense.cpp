@@ -192,6 +192,7 @@ constexpr Family kFamilies[] = {
      .layer_tensors = kInterleavedHeads,
      .marker = "ffn_gate_inp.weight"},
     {"llama", "LlamaForCausalLM", llama, kInterleavedHeads},
+    {"smollm3", "SmolLM3ForCausalLM", llama, kInterleavedHeads},
     {"mistral3", "Ministral3ForCausalLM", mistral3, kInterleavedHeads},
     // With its wqkv taken apart, InternLM2 is Llama.
     {"internlm2", "LlamaForCausalLM", llama, kInterleavedHeads},

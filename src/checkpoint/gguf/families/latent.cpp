@@ -1,5 +1,7 @@
 // The families with latent attention, and GLM's mixture, which has DeepSeek's experts.
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/gguf/families/shared.h"
@@ -140,11 +142,57 @@ void kimi_linear(Translation& t) {
   t.set("linear_attn_config/kda_layers", linear_layers);
 }
 
+constexpr Renaming kLingTensors[] = {{"token_embd", "model.word_embeddings"}};
+constexpr Renaming kLingLayer[] = {
+    {"attn_q", "attention.q_proj"},
+    {"attn_k", "attention.k_proj"},
+    {"attn_v", "attention.v_proj"},
+    {"attn_q_a", "attention.q_a_proj"},
+    {"attn_q_a_norm", "attention.q_a_layernorm"},
+    {"attn_q_b", "attention.q_b_proj"},
+    {"attn_kv_a_mqa", "attention.kv_a_proj_with_mqa"},
+    {"attn_kv_a_norm", "attention.kv_a_layernorm"},
+    {.gguf = "attn_k_b", .transformers = "attention.kv_b_proj", .compose = from_halves},
+    {"attn_gate", "attention.g_proj"},
+    {"attn_output", "attention.dense"},
+    {"attn_output", "attention.o_proj"},
+    {"ssm_conv1d_q", "attention.q_conv1d"},
+    {"ssm_conv1d_k", "attention.k_conv1d"},
+    {"ssm_conv1d_v", "attention.v_conv1d"},
+    {"ssm_f_a", "attention.f_proj"},
+    {"ssm_g_a", "attention.g_proj"},
+    {"ssm_beta", "attention.b_proj"},
+    {"ssm_norm", "attention.o_norm"},
+    {"ssm_dt.bias", "attention.dt_bias"},
+    {.gguf = "ssm_a", .transformers = "attention.A_log", .undo = [](float rate) { return log_of_negation(-rate); }},
+    {"exp_probs_b.bias", "mlp.gate.expert_bias"},
+    {"layer_output_norm", "final_layernorm"},
+};
+
+void ling3(Translation& t) {
+  translate_latent(t);
+  translate_experts(t, "num_experts", "moe_intermediate_size");
+  translate_routing(t, "num_shared_experts", "n_group");
+  t.require("expert_gating_func", kSigmoidGating);
+  t.set("norm_topk_prob", t.flag("expert_weights_norm", true));
+  t.set_size("moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length");
+  t.set("expert_swiglu_limit_list", t.layer_numbers("swiglu_clamp_exp"));
+  t.set("share_expert_swiglu_limit_list", t.layer_numbers("swiglu_clamp_shexp"));
+  t.set_size("head_dim", "kda.head_dim");
+  t.set_size("short_conv_kernel_size", "ssm.conv_kernel");
+  t.set("kda_safe_gate", t.flag("kda.safe_gate", true));
+  t.set("kda_lower_bound", t.number("kda.gate_lower_bound"));
+  // A layer that does not fit the groups then lacks its tensors.
+  const std::vector<int> kv_heads = t.per_layer("attention.head_count_kv");
+  t.set("layer_group_size", static_cast<int>(std::ranges::find(kv_heads, 1) - kv_heads.begin()) + 1);
+}
+
 constexpr Family kFamilies[] = {
     {"deepseek2", "DeepseekV2ForCausalLM", deepseek, kLayer},
     {"mistral4", "Mistral4ForCausalLM", mistral4, kLayer},
     {"minicpm3", "MiniCPM3ForCausalLM", translate_latent, kLayer},
     {"kimi-linear", "KimiLinearForCausalLM", kimi_linear, kLayer},
+    {"bailingmoe3", "BailingMoeV3ForCausalLM", ling3, kLingLayer, kLingTensors},
     {"glm4moe", "Glm4MoeForCausalLM", glm4_moe},
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "checkpoint/gguf/families/shared.h"
 
 namespace quire::gguf {
@@ -91,11 +92,153 @@ void laguna(Translation& t) {
   t.set("mlp_layer_types", kinds);
 }
 
+// The converter writes Phi-3's scale for LongRoPE, rather than the one that the config states.
+void phi_moe(Translation& t) {
+  constexpr double kPublishedScale = 1.243163121016122;
+  translate_llama(t);
+  translate_experts(t, "num_local_experts", "intermediate_size");
+  t.set("lm_head_bias", t.has_tensor("output.bias"));
+  if (const int window = t.count("attention.sliding_window"); window > 0) t.set("sliding_window", window);
+  if (!t.has_tensor("rope_factors_long.weight")) return;
+  t.set("rope_parameters/short_mscale", kPublishedScale);
+  t.set("rope_parameters/long_mscale", kPublishedScale);
+}
+
+// Which layers have experts, scored by sigmoid, and the width of the others.
+void translate_sparse_layers(Translation& t) {
+  std::vector<std::string> kinds(t.layers());
+  for (size_t layer = 0; layer < kinds.size(); ++layer) {
+    kinds[layer] = t.has_tensor(fmt::format("blk.{}.ffn_gate_inp.weight", layer)) ? "sparse" : "dense";
+  }
+  t.set("mlp_layer_types", kinds);
+  t.set_size("intermediate_size", "feed_forward_length");
+  t.require("expert_gating_func", kSigmoidGating);
+}
+
+constexpr Renaming kHunyuanLayer[] = {
+    {"ffn_gate_inp", "mlp.router.gate"},        {"exp_probs_b", "mlp.expert_bias"},
+    {"exp_probs_b.bias", "mlp.expert_bias"},    {"ffn_gate_shexp", "mlp.shared_mlp.gate_proj"},
+    {"ffn_up_shexp", "mlp.shared_mlp.up_proj"}, {"ffn_down_shexp", "mlp.shared_mlp.down_proj"}};
+
+void hy_v3(Translation& t) {
+  translate_llama(t);
+  translate_experts(t, "num_experts", "moe_intermediate_size");
+  translate_sparse_layers(t);
+  t.set("num_shared_experts", t.count("expert_shared_feed_forward_length") / t.size("expert_feed_forward_length"));
+  t.set("route_norm", t.flag("expert_weights_norm", true));
+  t.set("router_scaling_factor", t.number("expert_weights_scale", 1));
+}
+
+// Writes a count that the file lists by layer, as one for the layers of full attention and one for the sliding.
+void translate_by_kind(Translation& t, const std::vector<int>& slides, std::string_view key, std::string_view full,
+                       std::string_view sliding) {
+  const std::vector<int> counts = t.per_layer(key);
+  const auto first_of = [&](bool kind) {
+    const auto found = std::ranges::find_if(slides, [&](int own) { return (own != 0) == kind; });
+    return counts[found == slides.end() ? 0 : found - slides.begin()];
+  };
+  for (size_t layer = 0; layer < slides.size(); ++layer) {
+    if (counts[layer] != first_of(slides[layer] != 0)) t.refuse(key);
+  }
+  t.set(full, first_of(false));
+  t.set(sliding, first_of(true));
+}
+
+constexpr Renaming kMiMoLayer[] = {{"attn_sinks.weight", "self_attn.attention_sink_bias"},
+                                   {"ffn_norm", "post_attention_layernorm"},
+                                   {"ffn_norm", "pre_mlp_layernorm"},
+                                   {"layer_output_norm", "final_layernorm"}};
+
+void mimo_v2(Translation& t) {
+  if (t.layers_have("attn_qkv.weight")) {
+    fail(ErrorKind::unsupported, "{} is MiMo-V2.5, with one matrix for all heads; Quire has MiMo-V2-Flash", t.origin());
+  }
+  translate_trunk(t);
+  const std::vector<int> slides = translate_sliding_layers(t, 6);
+  translate_by_kind(t, slides, "attention.head_count", "num_attention_heads", "swa_num_attention_heads");
+  translate_by_kind(t, slides, "attention.head_count_kv", "num_key_value_heads", "swa_num_key_value_heads");
+  for (size_t layer = 0; layer < slides.size(); ++layer) {
+    t.set(slides[layer] != 0 ? "add_swa_attention_sink_bias" : "add_full_attention_sink_bias",
+          t.has_tensor(fmt::format("blk.{}.attn_sinks.weight", layer)));
+  }
+  const int head_size = t.size("attention.key_length");
+  const int rotated = t.size("rope.dimension_count");
+  t.set("head_dim", head_size);
+  t.set_size("v_head_dim", "attention.value_length");
+  t.set("attention_bias", t.layers_have("attn_q.bias"));
+  t.set("attention_value_scale", t.number("attention.value_scale", 1));
+  translate_rope(t, head_size, rotated, "rope_parameters/full_attention");
+  translate_sliding_rope(t, head_size, 10000, rotated);
+
+  translate_experts(t, "n_routed_experts", "moe_intermediate_size");
+  translate_sparse_layers(t);
+  t.set("n_group", std::max(1, t.count("expert_group_count")));
+  t.set("topk_group", std::max(1, t.count("expert_group_used_count")));
+  t.set("routed_scaling_factor", t.number("expert_weights_scale", 1));
+}
+
+constexpr Renaming kStepTensors[] = {offset_norm("output_norm", "model.norm")};
+constexpr Renaming kStepLayer[] = {
+    offset_norm("attn_norm", "input_layernorm"),
+    offset_norm("attn_q_norm", "self_attn.q_norm"),
+    offset_norm("attn_k_norm", "self_attn.k_norm"),
+    offset_norm("ffn_norm", "post_attention_layernorm"),
+    offset_norm("nextn.enorm.weight", "enorm.weight"),
+    offset_norm("nextn.hnorm.weight", "hnorm.weight"),
+    offset_norm("nextn.shared_head_norm.weight", "transformer.shared_head.norm.weight"),
+    {"nextn.shared_head_head.weight", "transformer.shared_head.output.weight"},
+    {"attn_gate", "self_attn.g_proj"},
+    {"ffn_gate_inp", "moe.gate"},
+    {"exp_probs_b.bias", "moe.router_bias"},
+    {"ffn_gate_shexp", "share_expert.gate_proj"},
+    {"ffn_up_shexp", "share_expert.up_proj"},
+    {"ffn_down_shexp", "share_expert.down_proj"},
+};
+
+// Layers of full attention turn half of each head, though the file's divisors are padded for all of it.
+void step3p5(Translation& t) {
+  translate_trunk(t);
+  const std::vector<int> slides = translate_sliding_layers(t, 4, /*first_is_full=*/true);
+  const std::vector<float> with_further = t.layer_numbers("attention.sliding_window_pattern");
+  if (with_further.size() > slides.size() && with_further[slides.size()] != 0) {
+    t.set("mtp_layer_types", std::vector<std::string>{"sliding_attention"});
+  }
+  translate_by_kind(t, slides, "attention.head_count", "num_attention_heads", "num_sliding_attention_heads");
+  translate_by_kind(t, slides, "attention.head_count_kv", "num_attention_groups",
+                    "attention_other_setting/num_attention_groups");
+  const int head_size = t.size("attention.key_length");
+  t.require("attention.value_length", head_size);
+  t.require("rope.dimension_count", head_size);
+  t.set("head_dim", head_size);
+  translate_rope(t, head_size, head_size, "rope_parameters/full_attention");
+  t.set("rope_parameters/full_attention/partial_rotary_factor", 0.5);
+  if (const StoredTensor* stored = t.store().find("rope_freqs.weight")) {
+    std::vector<float> divisors = stored->bytes.empty() ? std::vector<float>() : stored->floats();
+    divisors.resize(head_size / 4, 1.0F);
+    t.set("rope_parameters/full_attention/divisors", divisors);
+  }
+  translate_sliding_rope(t, head_size, t.number("rope.freq_base", 10000));
+
+  translate_experts(t, "moe_num_experts", "moe_intermediate_size");
+  translate_sparse_layers(t);
+  t.skip("leading_dense_block_count");
+  t.skip("moe_every_n_layers");
+  t.set_size("share_expert_dim", "expert_shared_feed_forward_length");
+  t.set("norm_expert_weight", t.flag("expert_weights_norm", true));
+  t.set("moe_router_scaling_factor", t.number("expert_weights_scale", 1));
+  t.set("swiglu_limits", t.layer_numbers("swiglu_clamp_exp"));
+  t.set("swiglu_limits_shared", t.layer_numbers("swiglu_clamp_shexp"));
+}
+
 constexpr Family kFamilies[] = {
     {"qwen3moe", "Qwen3MoeForCausalLM", qwen3_moe},
     {"qwen3vlmoe", "Qwen3MoeForCausalLM", qwen3_moe_with_vision},
     {"gpt-oss", "GptOssForCausalLM", gpt_oss, kGptOssLayer},
     {"minimax-m2", "MiniMaxM2ForCausalLM", minimax_m2, kMiniMaxLayer},
+    {"phimoe", "PhimoeForCausalLM", phi_moe},
+    {"hy_v3", "HYV3ForCausalLM", hy_v3, kHunyuanLayer},
+    {"mimo2", "MiMoV2FlashForCausalLM", mimo_v2, kMiMoLayer},
+    {"step35", "Step3p5ForCausalLM", step3p5, kStepLayer, kStepTensors},
     {"llama4", "Llama4ForCausalLM", llama4, kLlama4Layer},
     {"laguna", "LagunaForCausalLM", laguna, kLagunaLayer},
 };

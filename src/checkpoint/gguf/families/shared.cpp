@@ -93,8 +93,8 @@ void translate_rope(Translation& t, int head_size, int rotated, const std::strin
   }
 }
 
-void translate_sliding_rope(Translation& t, int head_size, double theta) {
-  const int rotated = t.size("rope.dimension_count_swa", head_size);
+void translate_sliding_rope(Translation& t, int head_size, double theta, std::optional<int> usually_rotated) {
+  const int rotated = t.size("rope.dimension_count_swa", usually_rotated.value_or(head_size));
   if (rotated > head_size) t.refuse("rope.dimension_count_swa");
   t.set("rope_parameters/sliding_attention/rope_theta", t.number("rope.freq_base_swa", theta));
   t.set("rope_parameters/sliding_attention/partial_rotary_factor", share_of(rotated, head_size));

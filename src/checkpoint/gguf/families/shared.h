@@ -15,7 +15,7 @@ int translate_heads(Translation& t);
 void translate_rope(Translation& t, int head_size, int rotated, const std::string& path = "rope_parameters");
 
 // RoPE for the sliding layers, which GGUF never scales.
-void translate_sliding_rope(Translation& t, int head_size, double theta);
+void translate_sliding_rope(Translation& t, int head_size, double theta, std::optional<int> usually_rotated = {});
 
 // All of the above as Llama has it, with the MLP's width.
 void translate_llama(Translation& t);
