@@ -1,5 +1,6 @@
 #include "program/builder.h"
 
+#include "base/error.h"
 #include "program/parallel/shard.h"
 #include "program/passes.h"
 
@@ -34,6 +35,10 @@ Builder::Builder(Checkpoint& checkpoint, const Numerics& numerics) : checkpoint_
 }
 
 int Builder::add_cache(CacheInfo cache) {
+  if (constexpr int kTokens = CacheInfo::kStrideTokens; cache.stride % kTokens != 0 && kTokens % cache.stride != 0) {
+    fail(ErrorKind::unsupported, "the config pools keys by {}; Quire pools by divisors and multiples of {}",
+         cache.stride, kTokens);
+  }
   cache.type = numerics_.cache;
   program_.caches.push_back(cache);
   return static_cast<int>(program_.caches.size() - 1);

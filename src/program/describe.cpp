@@ -114,8 +114,9 @@ class OpDescriber final : public Fields {
 std::string describe(const Program& program) {
   std::string text = fmt::format("dtype {}\n", name_of(program.dtype));
   for (const CacheInfo& cache : program.caches) {
-    text += fmt::format("cache {}x{} {} latent {} window {} chunk {}\n", cache.kv_heads, cache.head_size,
+    text += fmt::format("cache {}x{} {} latent {} window {} chunk {}", cache.kv_heads, cache.head_size,
                         name_of(cache.type), cache.latent_size, cache.retention.window, cache.retention.chunk);
+    text += cache.stride > 0 ? fmt::format(" stride {}\n", cache.stride) : "\n";
   }
   for (const Op& op : program.ops) text += OpDescriber(program, op).line();
   return text;

@@ -12,7 +12,7 @@ struct OperandFinder final : Fields {
   void output(ValueId& id) override {
     if (id != kNoValue) found.outputs.push_back(&id);
   }
-  void cache(int& index) override { found.cache = &index; }
+  void cache(int& index) override { found.caches.push_back(&index); }
   void state(int& index) override { found.state = &index; }
 
   Operands found;
@@ -28,7 +28,7 @@ struct UseFinder final : Fields {
   void token_ids() override { found.token_ids = true; }
   void positions(int axes) override { found.position_axes = std::max(found.position_axes, axes); }
   void sequences() override { found.sequences = true; }
-  void cache(int& index) override { found.cache = index; }
+  void cache(int& index) override { found.caches.push_back(index); }
   void state(int& index) override { found.state = index; }
 
   OpUses found;

@@ -9,6 +9,7 @@
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
 #include "program/sparse_mixer.h"
+#include "program/sparse_ops.h"
 #include "program/stream_ops.h"
 
 // The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
@@ -546,10 +547,11 @@ struct MergeRows {
   }
 };
 
-using Op = std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams,
-                        WriteStreams, MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate,
-                        Route, SparseMixer, Experts, Rotations, PrepareAttention, Attention, ShortConvolution,
-                        DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
+using Op =
+    std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams, WriteStreams,
+                 MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate, Route, SparseMixer,
+                 Experts, Rotations, PrepareAttention, Attention, ChooseKeys, SparseAttention, ShortConvolution,
+                 DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);
@@ -559,7 +561,7 @@ void list_fields(Op& op, Fields& fields);
 struct Operands {
   std::vector<ValueId*> inputs;
   std::vector<ValueId*> outputs;
-  int* cache = nullptr;
+  std::vector<int*> caches;
   int* state = nullptr;
 };
 Operands operands_of(Op& op);
@@ -568,14 +570,16 @@ Operands operands_of(Op& op);
 struct OpUses {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  int cache = -1;
+  std::vector<int> caches;
   int state = -1;
   bool token_ids = false;
   int position_axes = 0;
   bool sequences = false;
 
   // Such an op finds a token by its row, or looks at other tokens, so it cannot run on the output rows alone.
-  bool needs_every_token() const { return token_ids || position_axes > 0 || sequences || cache >= 0 || state >= 0; }
+  bool needs_every_token() const {
+    return token_ids || position_axes > 0 || sequences || !caches.empty() || state >= 0;
+  }
 };
 OpUses uses_of(const Op& op);
 

@@ -135,7 +135,7 @@ void select_outputs_early(Program& program) {
 // the caches of the retention that has least.
 void group_caches(Program& program) {
   const auto size_of_cache = [](const CacheInfo& cache) {
-    return int64_t{cache.kv_heads} * (cache.head_size + (cache.latent_size > 0 ? 0 : cache.head_size));
+    return int64_t{cache.slots()} * cache.kv_heads * (cache.head_size + (cache.latent_size > 0 ? 0 : cache.head_size));
   };
   std::map<std::pair<int, int>, int64_t> totals;
   for (const CacheInfo& cache : program.caches)

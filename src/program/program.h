@@ -33,8 +33,15 @@ struct CacheInfo {
   Retention retention;
   int latent_size = 0;  // If positive, no values are stored: an entry's value is this many last columns of its key.
   int group = 0;        // Set by group_caches(): an index into Program::cache_groups.
+  // Positive in the caches that sparse_ops.h reads, and only in those: there is an entry for every so many positions,
+  // in the page of the last of them. It divides kStrideTokens, or is a multiple of that.
+  int stride = 0;
+
+  static constexpr int kStrideTokens = 16;
 
   int value_size() const { return latent_size > 0 ? latent_size : head_size; }
+  // How many entries there is room for among kStrideTokens positions.
+  constexpr int slots() const { return stride > kStrideTokens ? 1 : kStrideTokens / (stride > 0 ? stride : 1); }
 };
 
 // What one recurrent op carries from token to token, in fp32. A piece is contiguous, and its layout is the backend's.

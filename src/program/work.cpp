@@ -21,6 +21,8 @@ Work work_of(const Program& program, const EntryPoint& entry) {
       of_rows(experts->out) += (experts->has_gates() ? 3 : 2) * numbers_in(experts->experts.front().down) * chosen;
     } else if (const auto* attention = std::get_if<Attention>(&op)) {
       work.per_pair += program.value(attention->query).width + program.value(attention->out).width;
+    } else if (const auto* choice = std::get_if<ChooseKeys>(&op)) {
+      work.per_pair += static_cast<double>(program.value(choice->query).width) / program.cache(choice->cache).stride;
     }
   }
   return work;

@@ -46,6 +46,15 @@ Json record(const std::string& folder) {
                            {"scale", layer->scale},
                            {"cap", layer->soft_cap}});
     }
+    if (const auto* layer = std::get_if<SparseAttention>(&op)) {
+      const CacheInfo& cache = program.caches[layer->either_cache()];
+      attention.push_back({{"group", layer->heads / cache.kv_heads},
+                           {"head_size", cache.head_size},
+                           {"is_latent", cache.latent_size > 0},
+                           {"reach", layer->window_cache < 0 ? 0 : program.cache(layer->window_cache).retention.window},
+                           {"scale", layer->scale},
+                           {"cap", 0}});
+    }
   }
   return {{"program", to_hex(Sha256().update(describe(program)).finish())},
           {"context", model.context.longest},

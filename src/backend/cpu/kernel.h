@@ -53,6 +53,8 @@ void add_grouped_kernels(KernelTable& table);
 void add_adapt_kernels(KernelTable& table);
 void add_prepare_attention_kernels(KernelTable& table);
 void add_attention_kernels(KernelTable& table);
+void add_choose_keys_kernels(KernelTable& table);
+void add_sparse_attention_kernels(KernelTable& table);
 void add_recurrent_kernels(KernelTable& table);
 void add_rank_kernels(KernelTable& table);
 

@@ -5,8 +5,11 @@
 namespace quire::cpu {
 
 std::span<const TierKernels> compiled_tiers() {
-#define QUIRE_TIER_KERNELS(tier) \
-  TierKernels { Tier::tier, tier::kRowKernels, tier::kAttentionKernels, tier::kRecurrentKernels, tier::kAdapterKernels }
+#define QUIRE_TIER_KERNELS(tier)                                                                           \
+  TierKernels {                                                                                            \
+    Tier::tier, tier::kRowKernels, tier::kAttentionKernels, tier::kSparseKernels, tier::kRecurrentKernels, \
+        tier::kAdapterKernels                                                                              \
+  }
   static constexpr TierKernels kCompiled[] = {
       QUIRE_TIER_KERNELS(portable),
 #if defined(__x86_64__)
@@ -26,7 +29,7 @@ bool are_float32(const Program& program, const std::vector<ValueId>& operands) {
 
 bool has_cpu_types(const Op& op, const Program& program) {
   const OpUses uses = uses_of(op);
-  const DType cache = uses.cache < 0 ? DType::f32 : program.cache(uses.cache).type;
+  const DType cache = uses.caches.empty() ? DType::f32 : program.cache(uses.caches.front()).type;
   return are_float32(program, uses.inputs) && are_float32(program, uses.outputs) && cache != DType::f8_e5m2 &&
          cache != DType::f8_e8m0;
 }
@@ -34,10 +37,10 @@ bool has_cpu_types(const Op& op, const Program& program) {
 std::span<const KernelRow> CpuTarget::kernels() const {
   static const KernelTable table = [] {
     KernelTable all;
-    for (const auto add :
-         {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
-          add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels, add_prepare_attention_kernels,
-          add_attention_kernels, add_recurrent_kernels, add_rank_kernels}) {
+    for (const auto add : {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
+                           add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels,
+                           add_prepare_attention_kernels, add_attention_kernels, add_choose_keys_kernels,
+                           add_sparse_attention_kernels, add_recurrent_kernels, add_rank_kernels}) {
       add(all);
     }
     return all;

@@ -13,6 +13,7 @@ struct AttentionWork;
 // arrays at once, but BatchTokens::id() only after wait_for_inputs().
 struct ForwardPass : BatchView {
   Queue queue;
+  int longest = INT32_MAX;  // No sequence ends after so many positions. Under a graph, this says nothing.
   const AttentionWork* attention = nullptr;
   const ForwardPass* in_source = nullptr;  // The same pass with BatchSequence::in_source(), if the program reads one.
 };

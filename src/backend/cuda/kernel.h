@@ -43,7 +43,8 @@ void add_attention_kernels(KernelTable& table);
 void add_grouped_kernels(KernelTable& table);  // Experts and HeadLinear
 void add_recurrent_kernels(KernelTable& table);
 void add_latent_kernels(KernelTable& table);
-void add_rank_kernels(KernelTable& table);  // Combine and Handover
+void add_sparse_kernels(KernelTable& table);  // ChooseKeys and SparseAttention
+void add_rank_kernels(KernelTable& table);    // Combine and Handover
 void add_adapter_kernels(KernelTable& table);
 
 // The versions of the libraries whose arithmetic the kernels depend on, for the fingerprint. May be empty.

@@ -60,6 +60,12 @@ std::vector<size_t> stripes_of(const Program& program, size_t page_bytes) {
   return widths;
 }
 
+int longest_of(const Batch& batch) {
+  int longest = 1;
+  for (const BatchSequence& run : batch.sequences) longest = std::max(longest, run.first_position + run.token_count);
+  return longest;
+}
+
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 Graph capture(const LoadedEntry& entry, const ForwardPass& pass) {
@@ -121,6 +127,7 @@ class CudaRunner final : public Runner {
     sender.send(batch, pass);
     pass.queue = queue_;
     pass.attention = &work;
+    if (graph_size == 0) pass.longest = longest_of(batch);
     ForwardPass in_source = pass;
     in_source.attention = &source_work;
     in_source.batch.sequences = sources;

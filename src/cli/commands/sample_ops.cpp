@@ -21,6 +21,7 @@ class Samples {
       for (const int head_size : {64, 128, 256}) add_attention({.kv_heads = 8, .head_size = head_size, .type = type});
     }
     add_attention({.kv_heads = 1, .head_size = 576, .type = numerics_.cache, .latent_size = 512});
+    add_sparse_ops();
     add_recurrent_ops();
     return std::move(programs_);
   }
@@ -100,6 +101,15 @@ class Samples {
     next_.caches = {cache};
     add(Attention{
         .heads = kHeads, .query = value(kHeads * cache.head_size), .out = value(kHeads * cache.value_size())});
+  }
+
+  void add_sparse_ops() {
+    next_.caches = {
+        {.kv_heads = 1, .head_size = kHeadSize, .type = numerics_.cache, .latent_size = kHeadSize, .stride = 1}};
+    add(ChooseKeys{.heads = kHeads, .query = value(), .weights = value(kHeads), .out = floats(2048)});
+    next_.caches = {{.kv_heads = 1, .head_size = 576, .type = numerics_.cache, .latent_size = 512, .stride = 1}};
+    add(SparseAttention{
+        .cache = 0, .heads = kHeads, .query = value(kHeads * 576), .chosen = floats(2048), .out = value(kHeads * 512)});
   }
 
   void add_recurrent_ops() {

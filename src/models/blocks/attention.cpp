@@ -39,6 +39,11 @@ Value prepare_and_attend(const Scope& scope, Builder& builder, PrepareAttention 
   if (options.sinks) op.sinks = scope.vector(options.sinks_name, options.heads);
   op.distance_bias = options.distance_bias;
   op.query = builder.record(std::move(prepare), options.query_width()).id;
+  if (options.choice) {
+    return attend_to_chosen(
+        {.cache = op.cache, .heads = op.heads, .scale = op.scale, .sinks = op.sinks, .query = op.query},
+        *options.choice);
+  }
   return builder.record(std::move(op), options.query_width());
 }
 
@@ -71,8 +76,10 @@ Value attend(const Scope& scope, Heads heads, const AttentionOptions& options) {
     heads.key = norm(scope["k_norm"], heads.key, options.norm);
   }
   Builder& builder = *heads.query.builder;
-  const int cache =
-      builder.add_cache({.kv_heads = options.kv_heads, .head_size = options.head_size, .retention = options.retention});
+  const int cache = builder.add_cache({.kv_heads = options.kv_heads,
+                                       .head_size = options.head_size,
+                                       .retention = options.retention,
+                                       .stride = options.choice ? 1 : 0});
   return prepare_and_attend(scope, builder,
                             {.cache = cache,
                              .key_norm = head_norm(scope["k_norm"], options),

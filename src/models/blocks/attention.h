@@ -4,6 +4,7 @@
 
 #include "models/blocks/layers.h"
 #include "models/blocks/rope.h"
+#include "models/blocks/sparse.h"
 
 namespace quire {
 
@@ -22,7 +23,8 @@ struct AttentionOptions {
   bool media_both_ways = false;
   bool sinks = false;
   const char* sinks_name = "sinks";
-  WeightVector distance_bias;  // See Attention.
+  WeightVector distance_bias;    // See Attention.
+  std::optional<Choice> choice;  // With one, attention is causal, and has no cap or window.
 
   std::optional<Value> rotations;
   bool interleaved = false;

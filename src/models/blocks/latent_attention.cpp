@@ -85,7 +85,14 @@ Value latent_heads(const Scope& scope, Value x, const Config& config, const Late
   Value query = is_low_rank ? linear(scope["q_a_proj"], x, config.size("q_lora_rank"), biased)
                             : linear(scope["q_proj"], x, query_width);
   const Value compressed = linear(scope["kv_a_proj_with_mqa"], x, checked_add(rank, rotated, kWhat), biased);
-  if (is_low_rank) query = linear(scope["q_b_proj"], norm(scope["q_a_layernorm"], query, style), query_width);
+  std::optional<Choice> choice;
+  if (is_low_rank) {
+    const Value normed = norm(scope["q_a_layernorm"], query, style);
+    query = linear(scope["q_b_proj"], normed, query_width);
+    if (options.choose) choice = options.choose(normed);
+  } else if (options.choose) {
+    fail("{}: q_lora_rank is not set, but the indexer reads the compressed query", config.origin());
+  }
   const TensorPtr expansion =
       scope["kv_b_proj"].matrix(checked_mul(heads, expanded_size, kWhat), rank, MatrixRole::projection);
 
@@ -93,7 +100,8 @@ Value latent_heads(const Scope& scope, Value x, const Config& config, const Late
   const Value latent = norm(scope["kv_a_layernorm"], compressed.columns(0, rank), style);
   const Value key = join_heads(compressed, rotated, latent, 1);
 
-  const int cache = builder.add_cache({.kv_heads = 1, .head_size = key.width(), .latent_size = rank});
+  const int cache =
+      builder.add_cache({.kv_heads = 1, .head_size = key.width(), .latent_size = rank, .stride = choice ? 1 : 0});
   query = builder.record(PrepareAttention{.cache = cache,
                                           .heads = heads,
                                           .interleaved = options.interleaved,
@@ -106,7 +114,9 @@ Value latent_heads(const Scope& scope, Value x, const Config& config, const Late
                          query.width());
   const auto scale = static_cast<float>(options.score_factor / std::sqrt(query_size));
   const Value attended =
-      builder.record(Attention{.cache = cache, .heads = heads, .scale = scale, .query = query.id}, heads * rank);
+      choice
+          ? attend_to_chosen({.cache = cache, .heads = heads, .scale = scale, .query = query.id}, *choice)
+          : builder.record(Attention{.cache = cache, .heads = heads, .scale = scale, .query = query.id}, heads * rank);
   return head_linear(attended, expansion, {plain, value_size, expanded_size}, false);
 }
 

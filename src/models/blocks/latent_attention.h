@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "models/blocks/rope.h"
+#include "models/blocks/sparse.h"
 #include "program/builder.h"
 
 namespace quire {
@@ -13,6 +14,7 @@ struct LatentOptions {
   double score_factor = 1;
   QueryGrowth growth;
   float epsilon = 1e-6F;  // Of the norms of the compressed query and entry.
+  Chooser choose;         // If set, a token attends only to the keys that it gives.
 };
 
 // Multi-head latent attention, with the config's DeepSeek-style sizes. The cache holds one compressed entry a token.

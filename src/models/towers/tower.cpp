@@ -25,7 +25,7 @@ void mark_merged_rows(Program& program) {
 // A frame passes a layer all at once, so no later op reads that layer's keys and values.
 void share_one_cache(Program& program) {
   for (Op& op : program.ops) {
-    if (int* cache = operands_of(op).cache) *cache = 0;
+    for (int* cache : operands_of(op).caches) *cache = 0;
   }
   program.caches.resize(std::min<size_t>(program.caches.size(), 1));
 }

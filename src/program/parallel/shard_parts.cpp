@@ -291,10 +291,9 @@ class Splitter {
     part.inputs = {columns_of(heads, width(op.in) / count)};
   }
 
-  void narrow(Attention& op, OpPart& part) {
-    const CacheInfo& cache = program_.caches[static_cast<size_t>(op.cache)];
-    const Heads heads = heads_of(part.out, width(op.out), op.heads, cache.kv_heads, "attention");
-    if (cached_heads_.try_emplace(op.cache, heads.keys).first->second != heads.keys) {
+  void keep_cached_heads(int index, const Columns& keys) {
+    const CacheInfo& cache = program_.cache(index);
+    if (cached_heads_.try_emplace(index, keys).first->second != keys) {
       fail("layers that share a cache would read different heads of it");
     }
     if (cache.kv_heads < shard_.count) {
@@ -302,7 +301,30 @@ class Splitter {
                                                 : fmt::format("each of {} KV heads is kept by {} ranks", cache.kv_heads,
                                                               shard_.count / cache.kv_heads));
     }
-    parts_.caches[static_cast<size_t>(op.cache)].kv_heads = static_cast<int>(heads.keys.size());
+    parts_.caches[static_cast<size_t>(index)].kv_heads = static_cast<int>(keys.size());
+  }
+
+  void narrow(ChooseKeys& op, OpPart& part) {
+    part.out = all(op.out);
+    keep_cached_heads(op.cache, {0});
+  }
+
+  void narrow(SparseAttention& op, OpPart& part) {
+    const CacheInfo& cache = program_.cache(op.either_cache());
+    const Heads heads = heads_of(part.out, width(op.out), op.heads, cache.kv_heads, "attention");
+    for (const int index : uses_of(op).caches) keep_cached_heads(index, heads.keys);
+    op.heads = static_cast<int>(heads.own.size());
+    keep(op.sinks, heads.own);
+    part.inputs = {columns_of(heads.own, cache.head_size)};
+    if (op.choices == 1) return;
+    part.inputs.push_back(columns_of(heads.keys, width(op.chosen) / op.choices));
+    op.choices = static_cast<int>(heads.keys.size());
+  }
+
+  void narrow(Attention& op, OpPart& part) {
+    const CacheInfo& cache = program_.cache(op.cache);
+    const Heads heads = heads_of(part.out, width(op.out), op.heads, cache.kv_heads, "attention");
+    keep_cached_heads(op.cache, heads.keys);
     keep(op.distance_bias, columns_of(heads.own, static_cast<int>(op.distance_bias.size()) / op.heads));
     op.heads = static_cast<int>(heads.own.size());
     keep(op.sinks, heads.own);

@@ -33,7 +33,7 @@ class Layers {
       for (const auto& ids : {operands.inputs, operands.outputs}) {
         for (const ValueId* id : ids) values_[static_cast<size_t>(root_of(program, *id))].include(index);
       }
-      if (operands.cache != nullptr) caches_[static_cast<size_t>(*operands.cache)].include(index);
+      for (const int* cache : operands.caches) caches_[static_cast<size_t>(*cache)].include(index);
       if (traits_of(op).mixes_tokens) mixers_.push_back(index);
     }
   }
@@ -94,12 +94,10 @@ class Layers {
 
 // Drops the entries that no op names.
 template <typename Info>
-void keep_used(std::vector<Info>& infos, std::vector<Op>& ops, int* Operands::* index) {
+void keep_used(std::vector<Info>& infos, const std::vector<int*>& fields) {
   std::vector<Info> kept;
   std::map<int, int> places;
-  for (Op& op : ops) {
-    int* field = operands_of(op).*index;
-    if (field == nullptr) continue;
+  for (int* field : fields) {
     const auto [entry, is_new] = places.try_emplace(*field, static_cast<int>(kept.size()));
     if (is_new) kept.push_back(infos[static_cast<size_t>(*field)]);
     *field = entry->second;
@@ -116,7 +114,7 @@ void spread_over_groups(Program& program) {
       if (program.cache_groups[group] == cache.retention && loads[group] < loads[best]) best = group;
     }
     cache.group = static_cast<int>(best);
-    loads[best] += int64_t{cache.kv_heads} * cache.head_size;
+    loads[best] += int64_t{cache.slots()} * cache.kv_heads * cache.head_size;
   }
 }
 
@@ -142,8 +140,15 @@ Program pipeline_stage(Program program, const Pipeline& pipeline, int rank) {
   }
   program.ops = std::move(ops);
   if (rank >= pipeline.tensor) program.logits = kNoValue;
-  keep_used(program.caches, program.ops, &Operands::cache);
-  keep_used(program.states, program.ops, &Operands::state);
+  std::vector<int*> caches;
+  std::vector<int*> states;
+  for (Op& op : program.ops) {
+    const Operands operands = operands_of(op);
+    caches.insert(caches.end(), operands.caches.begin(), operands.caches.end());
+    if (operands.state != nullptr) states.push_back(operands.state);
+  }
+  keep_used(program.caches, caches);
+  keep_used(program.states, states);
   spread_over_groups(program);
   return program;
 }

@@ -31,6 +31,8 @@ std::string kernel_key(const Op& op, const Program& program) {
   }
   if (const auto* prepare = std::get_if<PrepareAttention>(&op)) return with_cache(prepare->cache);
   if (const auto* attention = std::get_if<Attention>(&op)) return with_cache(attention->cache);
+  if (const auto* choice = std::get_if<ChooseKeys>(&op)) return with_cache(choice->cache);
+  if (const auto* sparse = std::get_if<SparseAttention>(&op)) return with_cache(sparse->either_cache());
   return std::string(name_of(op));
 }
 

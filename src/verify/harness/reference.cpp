@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "verify/harness/adapter_cases.h"
+#include "verify/harness/reference_sparse.h"
 #include "verify/harness/stream_reference.h"
 
 namespace quire::harness {
@@ -414,6 +415,20 @@ class Interpreter {
       for (size_t i = 0; i < size; ++i) out[head * size + i] /= total;
     }
     values_[op.out] = out;
+  }
+
+  void apply(const ChooseKeys& op) {
+    const CacheInfo& cache = program_.cache(op.cache);
+    if (op.key != kNoValue && (position_ + 1) % cache.stride == 0) {
+      cached_values_[op.cache][position_] = keys_[op.cache][position_] = as_cached(read(op.key), cache);
+    }
+    values_[op.out] = reference_choice(op, {program_, keys_, cached_values_, position_}, read(op.query),
+                                       op.weights == kNoValue ? Row{} : read(op.weights));
+  }
+
+  void apply(const SparseAttention& op) {
+    values_[op.out] = reference_attention(op, {program_, keys_, cached_values_, position_}, read(op.query),
+                                          op.chosen == kNoValue ? Row{} : read(op.chosen));
   }
 
   void apply(const Gather& op) { values_[op.out] = read(op.in); }

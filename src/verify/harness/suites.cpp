@@ -4,6 +4,7 @@
 
 #include "verify/harness/adapter_cases.h"
 #include "verify/harness/rank_cases.h"
+#include "verify/harness/sparse_cases.h"
 #include "verify/harness/stream_cases.h"
 
 namespace quire::harness {
@@ -27,7 +28,9 @@ std::vector<Case> wide_suite() {
   };
   for (const DType type : {DType::f32, DType::f16, DType::bf16, DType::f8_e4m3, DType::i8}) {
     for (const AttentionShape& shape : shapes) cases.push_back(attention_case({}, type, shape));
+    std::ranges::move(sparse_cases({}, type, false), std::back_inserter(cases));
   }
+  cases.push_back(choice_case({}, DType::f32, {1, 2, 3}, {1100}));
   for (const DType type : {DType::f32, DType::f8_e4m3}) {
     for (const AttentionShape& shape : attention_twists(12)) cases.push_back(attention_case({}, type, shape));
     cases.push_back(attention_case({}, type, latent_shape(3, 6, 21, {270, 2})));
@@ -63,6 +66,11 @@ std::vector<Case> narrow_suite() {
       cases.push_back(attention_case(precision, dtype, shape));
       cases.push_back(attention_case(precision, DType::f8_e4m3, shape));
     }
+    for (const DType cache : {dtype, dtype == DType::f16 ? DType::i8 : DType::f8_e4m3}) {
+      std::ranges::move(sparse_cases(precision, cache, true), std::back_inserter(cases));
+    }
+    // This has more rows than are scored at once, and takes three rounds to choose.
+    cases.push_back(choice_case(precision, dtype, {1, 32, 1}, {1100}));
     for (const DType cache : {DType::f32, DType::f16, DType::bf16, DType::i8}) {
       if (cache != dtype) cases.push_back(attention_case(precision, cache, {4, 1, 128, 64, true, {70, 3}}));
     }

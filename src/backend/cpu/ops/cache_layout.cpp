@@ -12,6 +12,7 @@ namespace quire::cpu {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+static_assert(kTile == CacheInfo::kStrideTokens);
 
 CacheLayout head_layout(const CacheInfo& cache) {
   CacheLayout layout{.type = cache.type,
@@ -21,11 +22,12 @@ CacheLayout head_layout(const CacheInfo& cache) {
                      .padded_size = round_up(cache.value_size(), kTile),
                      .is_latent = cache.latent_size > 0,
                      .group = cache.group,
-                     .retention = cache.retention};
-  const size_t row_bytes = kTile * size_of(cache.type);
-  layout.values_offset = round_up(static_cast<size_t>(layout.head_size) * row_bytes, kCacheLine);
-  layout.scales_offset =
-      layout.values_offset + (layout.is_latent ? 0 : static_cast<size_t>(layout.padded_size) * row_bytes);
+                     .retention = cache.retention,
+                     .stride = cache.stride};
+  const size_t column_bytes = static_cast<size_t>(cache.slots()) * size_of(cache.type);
+  const auto bytes_of = [&](int columns) { return round_up(static_cast<size_t>(columns) * column_bytes, kCacheLine); };
+  layout.values_offset = bytes_of(cache.stride > 0 ? layout.row_size() : layout.head_size);
+  layout.scales_offset = layout.values_offset + (layout.is_latent ? 0 : bytes_of(layout.padded_size));
   layout.head_bytes = layout.scales_offset + (size_of(cache.type) == 1 ? sizeof(float) * 2 * kTile : 0);
   return layout;
 }
@@ -85,15 +87,19 @@ size_t bytes_in_page(const CacheInfo& cache) {
 
 void store_key(const CacheLayout& layout, float* numbers, std::byte* head, int slot) {
   std::byte* scale = head + layout.scales_offset + sizeof(float) * static_cast<size_t>(slot);
-  store_entry(layout.type, numbers, layout.head_size, head, scale, [slot](int i) { return i * kTile + slot; });
+  const int first = layout.stride > 0 ? slot * layout.row_size() : slot;
+  const int step = layout.stride > 0 ? 1 : kTile;
+  store_entry(layout.type, numbers, layout.head_size, head, scale, [=](int i) { return first + i * step; });
   if (layout.is_latent && size_of(layout.type) == 1) std::memcpy(scale + sizeof(float) * kTile, scale, sizeof(float));
 }
 
 void store_value(const CacheLayout& layout, float* numbers, std::byte* head, int slot) {
   std::fill(numbers + layout.head_size, numbers + layout.padded_size, 0.0F);
   std::byte* scale = head + layout.scales_offset + sizeof(float) * static_cast<size_t>(kTile + slot);
+  const int first = slot * (layout.stride > 0 ? layout.row_size() : kTile);
+  const int step = layout.stride > 0 ? kTile : kTile * kTile;
   store_entry(layout.type, numbers, layout.padded_size, head + layout.values_offset, scale,
-              [slot](int i) { return (i / kTile * kTile + slot) * kTile + i % kTile; });
+              [=](int i) { return first + i / kTile * step + i % kTile; });
 }
 
 }  // namespace quire::cpu

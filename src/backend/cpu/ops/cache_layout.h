@@ -21,7 +21,8 @@ inline constexpr int kTile = 16;
 //   values   [padded_size / kTile][token][kTile], except in a latent cache
 //   scales   float [keys, values][token], for one-byte types: an entry is its scale times its codes
 //
-// Both products of attention therefore read tiles whose columns are outputs.
+// Both products of attention therefore read tiles whose columns are outputs. In a cache with a stride, whose entries
+// are read one at a time, keys and values are each [slot][row_size()] instead.
 struct CacheLayout {
   DType type = DType::f32;
   int kv_heads = 0;
@@ -31,12 +32,16 @@ struct CacheLayout {
   bool is_latent = false;
   int group = 0;
   Retention retention;
+  int stride = 0;
 
   size_t values_offset = 0;  // From the head's start.
   size_t scales_offset = 0;
   size_t head_bytes = 0;
   size_t first_head_offset = 0;  // From the page's start.
   size_t page_bytes = 0;
+
+  constexpr int row_size() const { return (head_size + kTile - 1) / kTile * kTile; }
+  constexpr int slot_of(int position) const { return position % kTile / (stride > 0 ? stride : 1); }
 };
 
 CacheLayout cache_layout(const KernelBuilder& builder, int cache);

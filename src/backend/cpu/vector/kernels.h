@@ -6,6 +6,7 @@
 
 #include "backend/cpu/ops/cache_layout.h"
 #include "backend/cpu/tier.h"
+#include "backend/cpu/vector/sparse_kernels.h"
 #include "program/op_kinds.h"
 
 // The inner loops that this folder compiles for each tier.
@@ -131,6 +132,7 @@ struct TierKernels {
   Tier tier;
   const RowKernels& rows;
   const AttentionKernels& attention;
+  const SparseKernels& sparse;
   const RecurrentKernels& recurrent;
   const AdapterKernels& adapter;
 };

@@ -24,6 +24,8 @@ struct CacheLayout {
   bool latent = false;
   int group = 0;
   Retention retention;
+  int stride = 0;           // See CacheInfo::stride.
+  int slots = kPageTokens;  // Rows of keys in a page.
   std::byte* pages = nullptr;
   size_t page_stride = 0;
 
@@ -33,7 +35,7 @@ struct CacheLayout {
 
   constexpr int row_bytes() const { return stored_size() * static_cast<int>(size_of(type)); }
   // In bytes from a head's start.
-  constexpr int values_offset() const { return kPageTokens * row_bytes(); }
+  constexpr int values_offset() const { return slots * row_bytes(); }
   constexpr int peaks_offset() const { return (latent ? 1 : 2) * values_offset(); }
   constexpr int head_bytes() const { return peaks_offset() + (has_peaks() ? 2 * kPageTokens * int{sizeof(float)} : 0); }
   constexpr size_t page_bytes() const { return static_cast<size_t>(kv_heads) * static_cast<size_t>(head_bytes()); }

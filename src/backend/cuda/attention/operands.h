@@ -7,7 +7,8 @@ namespace quire::cuda {
 
 // A cache's layout, without its place.
 constexpr CacheLayout shape_of(const CacheInfo& cache) {
-  return {cache.type, cache.kv_heads, cache.head_size, cache.latent_size > 0, cache.group, cache.retention};
+  return {cache.type,  cache.kv_heads,  cache.head_size, cache.latent_size > 0,
+          cache.group, cache.retention, cache.stride,    cache.slots()};
 }
 
 // Where all pages serve the same caches, each layer's part of every page lies together, so that a kernel touches few

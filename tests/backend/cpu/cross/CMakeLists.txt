@@ -16,7 +16,7 @@ file(CREATE_LINK ${fmt_root}/fmt ${PROJECT_BINARY_DIR}/include/fmt SYMBOLIC)
 
 set(sources base/dtype base/fmt_instances runtime/ranks/combiner
             checkpoint/encodings/codebooks checkpoint/encodings/encoding checkpoint/encodings/strip
-            checkpoint/encodings/quantize checkpoint/tensors/names checkpoint/tensors/random_tensor
+            checkpoint/encodings/quantize checkpoint/tensors/host_tensor checkpoint/tensors/names checkpoint/tensors/random_tensor
             checkpoint/tensors/tensor checkpoint/tensors/padded)
 list(TRANSFORM sources REPLACE ".+" "${root}/src/\\0.cpp")
 file(GLOB_RECURSE layers CONFIGURE_DEPENDS ${root}/src/program/*.cpp ${root}/src/runtime/*.cpp)
