@@ -9,6 +9,18 @@ namespace {
 
 Config config_of(Json settings) { return {std::make_shared<const Json>(std::move(settings)), "the test's config"}; }
 
+// Each indexer keeps a part of a short text.
+void add_indexers(std::string_view architecture, const ModelShape& shape, Json& config) {
+  if (architecture == "DeepseekV32ForCausalLM" || architecture == "GlmMoeDsaForCausalLM") {
+    config.update({{"q_lora_rank", 32}, {"index_n_heads", 4}, {"index_head_dim", 32}, {"index_topk", 24}});
+  }
+  if (architecture == "GlmMoeDsaForCausalLM") config.update({{"index_topk_freq", 2}, {"index_skip_topk_offset", 1}});
+  if (architecture != "MiniMaxM3VLForCausalLM") return;
+  config.update({{"index_n_heads", shape.kv_heads}, {"index_head_dim", shape.head_size}, {"index_block_size", 8}});
+  config.update({{"index_topk_blocks", 3}, {"shared_intermediate_size", shape.expert_inner}});
+  config["layer_types"] = std::vector<std::string>(shape.layers, "minimax_m3_sparse");
+}
+
 class RandomCheckpoint final : public Checkpoint {
  public:
   RandomCheckpoint(Config config, const Encoding& encoding, int hidden)
@@ -75,6 +87,7 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
                      architecture, shape.vocabulary, shape.hidden, shape.inner, shape.heads, shape.kv_heads,
                      shape.head_size, shape.layers, shape.context, shape.hidden / shape.head_size, shape.expert_inner),
                  "the test's config");
+  add_indexers(architecture, shape, config);
   if (architecture == "Olmo3ForCausalLM" || architecture == "LagunaForCausalLM" ||
       architecture == "Step3p5ForCausalLM") {
     for (int layer = 0; layer < shape.layers; ++layer)

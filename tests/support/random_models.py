@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from support import makers_models, plain_models
+from support.sparse_models import INDEXER, MINIMAX_M3, SHARED_INDEXERS
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -28,7 +29,8 @@ _DECODER = {
 
 _WINDOWS = {"sliding_window": 37, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 _YARN = {"rope_type": "yarn", "rope_theta": 2e4, "factor": 32.0, "original_max_position_embeddings": 128}
-_GROWING_YARN = _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}
+_MSCALED_YARN = _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}
+_GROWING_YARN = _MSCALED_YARN | {"llama_4_scaling_beta": 0.4}
 _QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 48}
 _MIXTRAL_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 80}
 _DEEPSEEK_EXPERTS = {
@@ -81,6 +83,7 @@ _DECODERS = {
     "Qwen3_5MoeForCausalLM": _DELTA_NET | _QWEN_EXPERTS | _SHARED_EXPERT,
     "MixtralForCausalLM": _MIXTRAL_EXPERTS,
     "MiniMaxM2ForCausalLM": _MIXTRAL_EXPERTS | {"head_dim": 64},
+    "MiniMaxM3VLForCausalLM": MINIMAX_M3,
     "GptOssForCausalLM": _MIXTRAL_EXPERTS | _WINDOWS | {"rope_parameters": _YARN | {"truncate": False}},
     "GemmaForCausalLM": {"head_dim": 256},
     "Gemma2ForCausalLM": _WINDOWS
@@ -121,6 +124,8 @@ _DECODERS = {
         "rope_parameters": _YARN | {"mscale": 0.9, "mscale_all_dim": 0.707},
     },
     "DeepseekV3ForCausalLM": _LATENT | _DEEPSEEK_EXPERTS,
+    "DeepseekV32ForCausalLM": _LATENT | _DEEPSEEK_EXPERTS | INDEXER | {"rope_parameters": _MSCALED_YARN},
+    "GlmMoeDsaForCausalLM": _LATENT | _DEEPSEEK_EXPERTS | INDEXER | SHARED_INDEXERS,
     "KimiLinearForCausalLM": _LATENT
     | {
         "q_lora_rank": None,
@@ -175,6 +180,7 @@ PUBLISHED = {
     "MistralForCausalLM": {"sliding_window": None},
     "MiniCPM3ForCausalLM": {"scale_emb": 12, "dim_model_base": 256, "v_head_dim": 32},
     "Qwen3MoeForCausalLM": {"mlp_only_layers": []},
+    "MiniMaxM3VLForCausalLM": {"swiglu_limit": 7.0},
     "Gemma2ForCausalLM": {"query_pre_attn_scalar": 64},
     "Gemma3ForCausalLM": {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "layer_types": None},
     "PhiForCausalLM": {"qk_layernorm": False, "intermediate_size": 768, "num_key_value_heads": 6},

@@ -23,6 +23,7 @@ struct Predictor {
 
 constexpr Predictor kPredictors[] = {
     {deepseek_v3, deepseek_v3_further},
+    {deepseek_v32, deepseek_v32_further},
     {glm4_moe, glm4_moe_further},
     {qwen3_5, qwen3_5_further, 1},
     {qwen3_5_moe, qwen3_5_moe_further, 1},

@@ -1,4 +1,4 @@
-// DeepSeek V2 and V3, and the families that share their mixture of experts.
+// DeepSeek V2, V3 and V3.2, and the families that share their mixture of experts.
 
 #include "base/checked.h"
 #include "models/blocks/decoder.h"
@@ -60,6 +60,25 @@ Decoder::Block latent_block(const Decoder& d) {
   return latent_block(d, {rope(d.builder, d.config, d.config.size("qk_rope_head_dim")), {}});
 }
 
+// A layer without an indexer attends to the keys that the last indexer chose. The MTP module always has one.
+Decoder::Block indexed_block(const Decoder& d, bool may_share) {
+  const Config& c = d.config;
+  const Value rotations = rope(d.builder, c, c.size("qk_rope_head_dim"));
+  return [&c, rotations, may_share, last = Choice{}](const Scope& layer, int index, Value x) mutable {
+    const Scope scope = layer["self_attn"];
+    Chooser own;
+    if (!may_share || !shares_choice(c, index)) {
+      own = lightning_indexer(scope["indexer"], x, c, rotations, c.flag("indexer_rope_interleave", false));
+    }
+    const auto choose = [&](Value query) { return own ? last = own(query) : last; };
+    return latent_attention(scope, x, c,
+                            {.rotations = rotations,
+                             .interleaved = c.flag("rope_interleave", true),
+                             .score_factor = yarn_score_factor(c),
+                             .choose = choose});
+  };
+}
+
 Decoder::Block glm_attention_block(const Decoder& d) {
   AttentionOptions options = d.rotating_heads();
   options.output_bias = false;
@@ -106,6 +125,13 @@ Value deepseek_v3(Builder& b, const Config& c) {
   return d.run(latent_block(d), mixture_block(d, Scoring::sigmoid));
 }
 
+Value deepseek_v32(Builder& b, const Config& c) {
+  require_setting(c, "topk_method", R"("noaux_tc")");
+  require_setting(c, "mlp_bias", "false");
+  const Decoder d(b, c);
+  return d.run(indexed_block(d, true), mixture_block(d, Scoring::sigmoid));
+}
+
 // transformers writes the rotated part as a share of the whole head.
 Value mistral4(Builder& b, const Config& c) {
   const Decoder d(b, c);
@@ -121,6 +147,10 @@ Value glm4_moe(Builder& b, const Config& c) {
 
 Value deepseek_v3_further(const Decoder& d, const Scope& layer, Value x) {
   return d.run_layer(layer, d.layers - 1, x, latent_block(d), mixture_block(d, Scoring::sigmoid));
+}
+
+Value deepseek_v32_further(const Decoder& d, const Scope& layer, Value x) {
+  return d.run_layer(layer, d.layers - 1, x, indexed_block(d, false), mixture_block(d, Scoring::sigmoid));
 }
 
 Value glm4_moe_further(const Decoder& d, const Scope& layer, Value x) {

@@ -31,6 +31,11 @@ constexpr Renaming kLayer[] = {
     {"attn_kv_a_norm", "self_attn.kv_a_layernorm"},
     {.gguf = "attn_k_b", .transformers = "self_attn.kv_b_proj", .compose = from_halves},
     {"attn_kv_b", "self_attn.kv_b_proj"},
+    {"indexer.attn_q_b.weight", "self_attn.indexer.wq_b.weight"},
+    {"indexer.attn_k.weight", "self_attn.indexer.wk.weight"},
+    {"indexer.proj.weight", "self_attn.indexer.weights_proj.weight"},
+    {"indexer.k_norm.weight", "self_attn.indexer.k_norm.weight"},
+    {"indexer.k_norm.bias", "self_attn.indexer.k_norm.bias"},
     // Kimi Linear's other layers.
     {"ssm_conv1d_q", "self_attn.q_conv1d"},
     {"ssm_conv1d_k", "self_attn.k_conv1d"},
@@ -115,6 +120,30 @@ void deepseek(Translation& t) {
   }
 }
 
+void deepseek_v32(Translation& t) {
+  translate_latent_mixture(t);
+  t.require("expert_gating_func", kSigmoidGating);
+  t.set_size("index_n_heads", "attention.indexer.head_count");
+  t.set_size("index_head_dim", "attention.indexer.key_length");
+  t.set_size("index_topk", "attention.indexer.top_k");
+}
+
+// The first files of GLM-5.2 do not list the layers that share a choice, and some copy an indexer into each. llama.cpp
+// knows them by their context.
+void glm_dsa(Translation& t) {
+  deepseek_v32(t);
+  constexpr std::string_view kTypes = "attention.indexer.types";
+  const bool is_glm52 = t.size("context_length") >= 1 << 20;
+  const std::vector<int> listed = t.has(kTypes) ? t.per_layer(kTypes) : std::vector<int>{};
+  std::vector<std::string> types;
+  for (int layer = 0; layer < t.layers(); ++layer) {
+    const bool may_choose = !is_glm52 || layer < 2 || layer % 4 == 2;
+    const bool has_indexer = t.has_tensor(fmt::format("blk.{}.indexer.attn_k.weight", layer));
+    types.emplace_back((listed.empty() ? may_choose && has_indexer : listed[layer] != 0) ? "full" : "shared");
+  }
+  t.set("indexer_types", types);
+}
+
 void glm4_moe(Translation& t) {
   translate_llama(t);
   translate_deepseek_experts(t);
@@ -189,6 +218,8 @@ void ling3(Translation& t) {
 
 constexpr Family kFamilies[] = {
     {"deepseek2", "DeepseekV2ForCausalLM", deepseek, kLayer},
+    {"deepseek32", "DeepseekV32ForCausalLM", deepseek_v32, kLayer},
+    {"glm-dsa", "GlmMoeDsaForCausalLM", glm_dsa, kLayer},
     {"mistral4", "Mistral4ForCausalLM", mistral4, kLayer},
     {"minicpm3", "MiniCPM3ForCausalLM", translate_latent, kLayer},
     {"kimi-linear", "KimiLinearForCausalLM", kimi_linear, kLayer},

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -34,6 +36,41 @@ void minimax_m2(Translation& t) {
   translate_llama(t);
   translate_experts(t, "num_local_experts", "intermediate_size");
   t.require("expert_gating_func", kSigmoidGating);
+}
+
+constexpr Renaming kMiniMaxM3Tensors[] = {offset_norm("output_norm", "model.norm")};
+constexpr Renaming kMiniMaxM3Layer[] = {offset_norm("attn_norm", "input_layernorm"),
+                                        offset_norm("ffn_norm", "post_attention_layernorm"),
+                                        offset_norm("attn_q_norm", "self_attn.q_norm"),
+                                        offset_norm("attn_k_norm", "self_attn.k_norm"),
+                                        offset_norm("indexer.q_norm.weight", "self_attn.index_q_norm.weight"),
+                                        offset_norm("indexer.k_norm.weight", "self_attn.index_k_norm.weight"),
+                                        {"indexer.q_proj.weight", "self_attn.index_q_proj.weight"},
+                                        {"indexer.k_proj.weight", "self_attn.index_k_proj.weight"}};
+
+// GGUF leaves out the gates' limit, which is the default in the published model.
+void minimax_m3(Translation& t) {
+  minimax_m2(t);
+  t.require("expert_weights_norm", 1);
+  t.skip("expert_shared_count");
+  t.set("routed_scaling_factor", t.number("expert_weights_scale", 1));
+  t.set_size("index_n_heads", "attention.indexer.head_count");
+  t.set_size("index_head_dim", "attention.indexer.key_length");
+  t.set_size("index_topk_blocks", "attention.indexer.top_k");
+  t.set_size("index_block_size", "attention.indexer.block_size");
+  t.set("index_local_blocks", t.count("attention.indexer.local_blocks"));
+  const int dense = t.count("leading_dense_block_count");
+  if (dense > 0) t.set("dense_intermediate_size", t.rows_of("blk.0.ffn_up.weight"));
+  if (dense < t.layers())
+    t.set("shared_intermediate_size", t.rows_of(fmt::format("blk.{}.ffn_up_shexp.weight", dense)));
+  std::vector<int> mixtures;
+  std::vector<int> indexers;
+  for (int layer = 0; layer < t.layers(); ++layer) {
+    mixtures.push_back(layer >= dense ? 1 : 0);
+    indexers.push_back(t.has_tensor(fmt::format("blk.{}.indexer.q_proj.weight", layer)) ? 1 : 0);
+  }
+  t.set("moe_layer_freq", mixtures);
+  t.set("sparse_attention_config/sparse_attention_freq", indexers);
 }
 
 constexpr Renaming kLlama4Layer[] = {{"ffn_gate", "feed_forward.gate_proj"},
@@ -235,6 +272,7 @@ constexpr Family kFamilies[] = {
     {"qwen3vlmoe", "Qwen3MoeForCausalLM", qwen3_moe_with_vision},
     {"gpt-oss", "GptOssForCausalLM", gpt_oss, kGptOssLayer},
     {"minimax-m2", "MiniMaxM2ForCausalLM", minimax_m2, kMiniMaxLayer},
+    {"minimax-m3", "MiniMaxM3SparseForCausalLM", minimax_m3, kMiniMaxM3Layer, kMiniMaxM3Tensors},
     {"phimoe", "PhimoeForCausalLM", phi_moe},
     {"hy_v3", "HYV3ForCausalLM", hy_v3, kHunyuanLayer},
     {"mimo2", "MiMoV2FlashForCausalLM", mimo_v2, kMiMoLayer},
