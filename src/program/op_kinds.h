@@ -35,7 +35,7 @@ inline constexpr int kMaxNgram = 8;
 
 enum class EmbedIndex : uint8_t { token, position, segment };
 
-enum class Scoring : uint8_t { softmax, sigmoid };
+enum class Scoring : uint8_t { softmax, sigmoid, sqrt_softplus };
 
 // The columns in one piece of a ShortConvolution's state.
 inline constexpr int kConvolutionChannels = 256;

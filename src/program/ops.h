@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "program/compressor_ops.h"
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
 #include "program/sparse_mixer.h"
@@ -201,7 +202,7 @@ struct Adapt {
 };
 
 // `in` and `out` are cut into one equal run for each weight. A run of `out` is that weight times the first columns of
-// the same run of `in`. The weights have one shape, and are dense in Program::dtype.
+// the same run of `in`. The weights have one shape and one encoding, and their columns are in order.
 struct HeadLinear {
   static constexpr std::string_view kName = "head_linear";
   static constexpr OpTraits kTraits{.inside_block = true};
@@ -246,6 +247,9 @@ struct Gate {
 //
 // `out` is fp32: the chosen indices, best first, and then their weights. The indices are valid and distinct whatever
 // the logits hold; a logit that is NaN makes the token's weights NaN.
+//
+// With `by_token`, nothing is ranked. It has a row as wide as `out` for each token id: the distinct experts to choose,
+// and then what the score of each is multiplied by.
 struct Route {
   static constexpr std::string_view kName = "route";
   static constexpr OpTraits kTraits{.never_split = true};
@@ -259,6 +263,7 @@ struct Route {
   WeightVector expert_scales;
   ValueId logits = kNoValue;
   ValueId out = kNoValue;
+  WeightVector by_token;
 
   void list(Fields& fields) {
     fields.setting("scoring", scoring);
@@ -269,6 +274,10 @@ struct Route {
     fields.setting("normalise", normalise);
     fields.setting("scale", scale);
     fields.vector("expert_scales", expert_scales);
+    if (!by_token.empty()) {
+      fields.vector("by_token", by_token);
+      fields.token_ids();
+    }
     fields.input(logits);
     fields.output(out);
   }
@@ -550,8 +559,8 @@ struct MergeRows {
 using Op =
     std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams, WriteStreams,
                  MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate, Route, SparseMixer,
-                 Experts, Rotations, PrepareAttention, Attention, ChooseKeys, SparseAttention, ShortConvolution,
-                 DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
+                 Experts, Rotations, PrepareAttention, Attention, RotateHeads, Compress, ChooseKeys, SparseAttention,
+                 ShortConvolution, DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);

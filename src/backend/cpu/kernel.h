@@ -49,6 +49,7 @@ void add_stream_kernels(KernelTable& table);
 void add_ngram_kernels(KernelTable& table);
 void add_route_kernels(KernelTable& table);
 void add_sparse_mixer_kernels(KernelTable& table);
+void add_compressor_kernels(KernelTable& table);
 void add_grouped_kernels(KernelTable& table);
 void add_adapt_kernels(KernelTable& table);
 void add_prepare_attention_kernels(KernelTable& table);

@@ -37,10 +37,11 @@ bool has_cpu_types(const Op& op, const Program& program) {
 std::span<const KernelRow> CpuTarget::kernels() const {
   static const KernelTable table = [] {
     KernelTable all;
-    for (const auto add : {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
-                           add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels,
-                           add_prepare_attention_kernels, add_attention_kernels, add_choose_keys_kernels,
-                           add_sparse_attention_kernels, add_recurrent_kernels, add_rank_kernels}) {
+    for (const auto add :
+         {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
+          add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels, add_prepare_attention_kernels,
+          add_attention_kernels, add_compressor_kernels, add_choose_keys_kernels, add_sparse_attention_kernels,
+          add_recurrent_kernels, add_rank_kernels}) {
       add(all);
     }
     return all;

@@ -18,7 +18,7 @@ std::span<const KernelRow> CudaTarget::kernels() const {
     KernelTable all;
     for (const auto add : {add_gemm_kernels, add_elementwise_kernels, add_row_kernels, add_stream_kernels,
                            add_attention_kernels, add_grouped_kernels, add_recurrent_kernels, add_latent_kernels,
-                           add_sparse_kernels, add_rank_kernels, add_adapter_kernels}) {
+                           add_compressor_kernels, add_sparse_kernels, add_rank_kernels, add_adapter_kernels}) {
       add(all);
     }
     return all;

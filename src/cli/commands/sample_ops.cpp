@@ -22,6 +22,7 @@ class Samples {
     }
     add_attention({.kv_heads = 1, .head_size = 576, .type = numerics_.cache, .latent_size = 512});
     add_sparse_ops();
+    add_compressor_ops();
     add_recurrent_ops();
     return std::move(programs_);
   }
@@ -87,6 +88,12 @@ class Samples {
     add(AttendResiduals{1, ones(kWidth), ones(kWidth), {value(), value()}, value()});
     next_.states = {{1, 1}};
     add(EmbedNgrams{0, 0, {1}, {random_tensor("", 1, kWidth, dense_encoding(numerics_.dtype))}, {1}, value()});
+  }
+
+  void add_compressor_ops() {
+    add(RotateHeads{.heads = kHeads, .in = value(), .rotations = floats(kHeadSize), .out = value()});
+    next_.states = {{1, Compress::kFloatsPerColumn * kHeadSize}};
+    add(Compress{.stride = 4, .values = value(kHeadSize), .out = value(kHeadSize)});
   }
 
   void add_attention(const CacheInfo& cache) {

@@ -78,7 +78,7 @@ class Assembler {
     const Op& op = part.op;
     // Ranks that compute different columns have nothing to sum.
     const ValueId out = std::visit([](const auto& typed) { return typed.out; }, op);
-    if (std::ssize(part.out) < whole_.value(out).width) return {};
+    if (out == kNoValue || std::ssize(part.out) < whole_.value(out).width) return {};
     const auto is_term = [&](ValueId id) { return id != kNoValue && held_of(id).is_term; };
     if (const auto* add = std::get_if<Add>(&op); add != nullptr && is_term(add->left) && is_term(add->right)) {
       return {&add->left, &add->right};
@@ -100,6 +100,7 @@ class Assembler {
       input = take(input, part.inputs[i], std::ranges::count(terms, &input) > 0);
       if (part.joins_input) input = join(input, whole_width, false);
     }
+    if (operands.outputs.empty()) return own_.ops.push_back(std::move(part.op));  // It only fills a cache.
     const ValueId out = *operands.outputs.back();
     const bool is_slice = part.result == OpPart::Result::slice;
     const size_t width = is_slice ? static_cast<size_t>(part.slice_width) : part.out.size();

@@ -64,7 +64,9 @@ class Splitter {
       : program_(program), shard_(shard), wanted_(program.values.size()), writers_(program.values.size()) {
     parts_.caches = program.caches;
     parts_.states = program.states;
-    for (const Op& op : program.ops) writers_[static_cast<size_t>(out_of(op))] = &op;
+    for (const Op& op : program.ops) {
+      if (out_of(op) != kNoValue) writers_[static_cast<size_t>(out_of(op))] = &op;
+    }
     if (task == Task::generate) logits_ = program.logits;
     while (const Scale* scale = logits_ == kNoValue ? nullptr : std::get_if<Scale>(writer_of(logits_))) {
       logits_ = scale->in;
@@ -98,7 +100,7 @@ class Splitter {
   }
 
   int width(ValueId id) const { return program_.value(id).width; }
-  Columns all(ValueId id) const { return run_of(0, width(id)); }
+  Columns all(ValueId id) const { return run_of(0, id == kNoValue ? 0 : width(id)); }
   Columns own_run(int columns) const { return run_of(shard_.index * (columns / shard_.count), columns / shard_.count); }
   const Op* writer_of(ValueId id) const { return writers_[static_cast<size_t>(root_of(program_, id))]; }
 
@@ -113,6 +115,7 @@ class Splitter {
   }
 
   Columns wanted(ValueId id) {
+    if (id == kNoValue) return {};
     const std::vector<uint8_t> marks = std::move(wanted_[static_cast<size_t>(id)]);
     Columns columns;
     for (size_t column = 0; column < marks.size(); ++column) {
@@ -282,6 +285,11 @@ class Splitter {
       column -= column < left_width ? left.front() : left_width + right.front() - static_cast<int>(left.size());
     }
     part.inputs = {left, right};
+  }
+
+  void narrow(RotateHeads& op, OpPart& part) const {
+    op.heads = static_cast<int>(heads_of(part.out, width(op.out), op.heads, 1, "attention").own.size());
+    part.inputs = {part.out};
   }
 
   void narrow(HeadLinear& op, OpPart& part) const {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "verify/harness/adapter_cases.h"
+#include "verify/harness/compressor_cases.h"
 #include "verify/harness/reference_sparse.h"
 #include "verify/harness/stream_reference.h"
 
@@ -237,7 +238,13 @@ class Interpreter {
     Row scores = read(op.logits);
     const double total =
         std::accumulate(scores.begin(), scores.end(), 0.0, [](double sum, double x) { return sum + std::exp(x); });
-    for (double& score : scores) score = op.scoring == Scoring::softmax ? std::exp(score) / total : sigmoid(score);
+    for (double& score : scores) {
+      if (op.scoring == Scoring::sqrt_softplus) {
+        score = std::sqrt(activate(Activation::softplus, score));
+      } else {
+        score = op.scoring == Scoring::softmax ? std::exp(score) / total : sigmoid(score);
+      }
+    }
     Row ranks = scores;
     std::ranges::transform(ranks, op.bias, ranks.begin(), std::plus{});
 
@@ -254,6 +261,11 @@ class Interpreter {
       return std::ranges::find(groups, expert / size) >= groups.begin() + op.kept_groups;
     });
     chosen.resize(program_.value(op.out).width / 2);
+    for (size_t slot = 0; !op.by_token.empty() && slot < chosen.size(); ++slot) {
+      const float* listed = &op.by_token[2 * chosen.size() * token_];
+      chosen[slot] = static_cast<size_t>(listed[slot]);
+      scores[chosen[slot]] *= listed[chosen.size() + slot];
+    }
 
     double sum = 0;
     for (const size_t expert : chosen) sum += scores[expert];
@@ -417,10 +429,31 @@ class Interpreter {
     values_[op.out] = out;
   }
 
+  void store_entry(int cache, const Row& entry) {
+    cached_values_[cache][position_] = keys_[cache][position_] = as_cached(entry, program_.cache(cache));
+  }
+
+  void apply(const RotateHeads& op) {
+    values_[op.out] = rotated_heads(op, read(op.in), false, read(op.rotations));
+    if (op.key != kNoValue) store_entry(op.cache, rotated_heads(op, read(op.key), true, read(op.rotations)));
+  }
+
+  // Its state here is every token's values, and then its gates.
+  void apply(const Compress& op) {
+    std::vector<Row>& inputs = states_[op.state];
+    inputs.resize(position_);
+    Row& own = inputs.emplace_back(read(op.values));
+    const size_t width = own.size();
+    std::ranges::copy(op.gates == kNoValue ? Row(width) : read(op.gates), std::back_inserter(own));
+    const bool ends_group = (position_ + 1) % op.stride == 0;
+    const Row entry = ends_group ? compressed_entry(op, inputs) : Row(width / op.series());
+    if (op.out != kNoValue) values_[op.out] = entry;
+    if (op.cache >= 0 && ends_group) store_entry(op.cache, entry);
+  }
+
   void apply(const ChooseKeys& op) {
-    const CacheInfo& cache = program_.cache(op.cache);
-    if (op.key != kNoValue && (position_ + 1) % cache.stride == 0) {
-      cached_values_[op.cache][position_] = keys_[op.cache][position_] = as_cached(read(op.key), cache);
+    if (op.key != kNoValue && (position_ + 1) % program_.cache(op.cache).stride == 0) {
+      store_entry(op.cache, read(op.key));
     }
     values_[op.out] = reference_choice(op, {program_, keys_, cached_values_, position_}, read(op.query),
                                        op.weights == kNoValue ? Row{} : read(op.weights));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "verify/harness/adapter_cases.h"
+#include "verify/harness/compressor_cases.h"
 #include "verify/harness/rank_cases.h"
 #include "verify/harness/sparse_cases.h"
 #include "verify/harness/stream_cases.h"
@@ -16,6 +17,7 @@ std::vector<Case> wide_suite() {
     for (Case& test : weight_cases({.dtype = dtype})) cases.push_back(std::move(test));
   }
   for (Case& test : block_cases({})) cases.push_back(std::move(test));
+  std::ranges::move(compressor_cases({}), std::back_inserter(cases));
   std::ranges::move(rank_cases({}), std::back_inserter(cases));
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     std::ranges::move(adapter_cases({.dtype = dtype}), std::back_inserter(cases));
@@ -59,6 +61,7 @@ std::vector<Case> narrow_suite() {
     std::ranges::move(stream_cases(precision), std::back_inserter(cases));
     std::ranges::move(weight_cases(precision), std::back_inserter(cases));
     std::ranges::move(block_cases(precision), std::back_inserter(cases));
+    std::ranges::move(compressor_cases(precision), std::back_inserter(cases));
     std::ranges::move(rank_cases(precision), std::back_inserter(cases));
     std::ranges::move(adapter_cases(precision), std::back_inserter(cases));
     std::ranges::move(expert_encoding_cases(precision), std::back_inserter(cases));

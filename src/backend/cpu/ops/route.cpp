@@ -8,11 +8,23 @@
 namespace quire::cpu {
 namespace {
 
+// The quotient makes up for the rounding of 1 + e^x, so that a small result keeps its precision.
+float softplus_of(float x) {
+  if (x > 20) return x;
+  const float power = portable_exp(x);
+  const float sum = 1 + power;
+  return sum == 1 ? power : portable_log(sum) * (power / (sum - 1));
+}
+
 std::vector<float> scores_of(Scoring scoring, std::span<const float> logits) {
   const float best = std::ranges::max(logits);
   std::vector<float> scores;
   for (const float logit : logits) {
-    scores.push_back(scoring == Scoring::softmax ? portable_exp(logit - best) : 1 / (1 + portable_exp(-logit)));
+    if (scoring == Scoring::sqrt_softplus) {
+      scores.push_back(std::sqrt(softplus_of(logit)));
+    } else {
+      scores.push_back(scoring == Scoring::softmax ? portable_exp(logit - best) : 1 / (1 + portable_exp(-logit)));
+    }
   }
   if (scoring == Scoring::softmax) {
     const float total = std::accumulate(scores.begin(), scores.end(), 0.0F);
@@ -44,20 +56,26 @@ void keep_best_groups(const Route& op, std::span<float> ranks) {
   }
 }
 
-// `bias` and `expert_scales` stand for the op's, and may be null.
-void route(const Route& op, const float* bias, const float* expert_scales, std::span<const float> logits,
-           std::span<float> indices, std::span<float> weights) {
+std::vector<size_t> choose_by_rank(const Route& op, const float* bias, std::vector<float> ranks, size_t count) {
+  if (bias != nullptr) std::transform(ranks.begin(), ranks.end(), bias, ranks.begin(), std::plus{});
+  if (op.groups > 1) keep_best_groups(op, ranks);
+  return best_of(ranks, count);
+}
+
+// `bias` and `expert_scales` stand for the op's, and `listed` for the token's row of `by_token`. They may be null.
+void route(const Route& op, const float* bias, const float* expert_scales, const float* listed,
+           std::span<const float> logits, std::span<float> indices, std::span<float> weights) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     std::iota(indices.begin(), indices.end(), 0.0F);
     std::ranges::fill(weights, NAN);
     return;
   }
-  const std::vector<float> scores = scores_of(op.scoring, logits);
-  std::vector<float> ranks = scores;
-  if (bias != nullptr) std::transform(ranks.begin(), ranks.end(), bias, ranks.begin(), std::plus{});
-  if (op.groups > 1) keep_best_groups(op, ranks);
-
-  const std::vector<size_t> chosen = best_of(ranks, indices.size());
+  std::vector<float> scores = scores_of(op.scoring, logits);
+  std::vector<size_t> chosen;
+  if (listed == nullptr) chosen = choose_by_rank(op, bias, scores, indices.size());
+  for (size_t slot = chosen.size(); slot < indices.size(); ++slot) {
+    scores[chosen.emplace_back(static_cast<size_t>(listed[slot]))] *= listed[indices.size() + slot];
+  }
   float total = 0;
   for (const size_t expert : chosen) total += scores[expert];
   for (size_t slot = 0; slot < chosen.size(); ++slot) {
@@ -73,9 +91,11 @@ auto build_route(const Route& op, KernelBuilder& builder) {
   const Matrix out = builder.matrix(op.out);
   const float* bias = builder.constant(op.bias);
   const float* expert_scales = builder.constant(op.expert_scales);
-  return row_by_row(out, [=](const ForwardPass& /*pass*/, int row) {
+  const float* by_token = builder.constant(op.by_token);
+  return row_by_row(out, [=](const ForwardPass& pass, int row) {
+    const float* listed = by_token == nullptr ? nullptr : by_token + ptrdiff_t{pass.batch.id(row)} * out.width;
     const std::span routes(out.row(row), out.width);
-    route(op, bias, expert_scales, std::span(logits.row(row), logits.width), routes.first(out.width / 2),
+    route(op, bias, expert_scales, listed, std::span(logits.row(row), logits.width), routes.first(out.width / 2),
           routes.last(out.width / 2));
   });
 }

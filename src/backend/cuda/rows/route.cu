@@ -46,7 +46,11 @@ __device__ bool score(const RouteArguments& op, float* scores, uint32_t* keys) {
     sum = reduce_lanes(sum, Sum{});
   }
   for (int e = threadIdx.x; e < experts; e += kWarp) {
-    scores[e] = op.scoring == Scoring::softmax ? scores[e] / sum : sigmoid(scores[e]);
+    if (op.scoring == Scoring::sqrt_softplus) {
+      scores[e] = sqrtf(softplus(scores[e]));
+    } else {
+      scores[e] = op.scoring == Scoring::softmax ? scores[e] / sum : sigmoid(scores[e]);
+    }
     keys[e] = key_of(scores[e] + (op.bias == nullptr ? 0.0F : op.bias[e]));
   }
   __syncwarp();
@@ -90,7 +94,7 @@ __device__ int take_best(int experts, uint32_t* keys) {
   return index;
 }
 
-__global__ void __launch_bounds__(kWarp) route(const __grid_constant__ RouteArguments op) {
+__global__ void __launch_bounds__(kWarp) route(const __grid_constant__ RouteArguments op, BatchTokens batch) {
   extern __shared__ uint32_t words[];
   const int experts = op.logits.width;
   const int slots = op.out.width / 2;
@@ -102,9 +106,14 @@ __global__ void __launch_bounds__(kWarp) route(const __grid_constant__ RouteArgu
 
   const bool has_nan = score(op, scores, keys);
   if (op.kept_groups < op.groups) bar_lesser_groups(op, keys, chosen);
+  const float* listed = op.by_token == nullptr ? nullptr : op.by_token + ptrdiff_t{batch.id(blockIdx.x)} * op.out.width;
+  for (int slot = threadIdx.x; listed != nullptr && slot < slots; slot += kWarp) {
+    scores[static_cast<int>(listed[slot])] *= listed[slots + slot];
+  }
+  __syncwarp();
   float sum = 0;
   for (int slot = 0; slot < slots; ++slot) {
-    const int expert = take_best(experts, keys);
+    const int expert = listed == nullptr ? take_best(experts, keys) : static_cast<int>(listed[slot]);
     if (slot % kWarp == threadIdx.x) chosen[slot] = expert;
     sum += scores[expert];
   }
@@ -122,7 +131,7 @@ __global__ void __launch_bounds__(kWarp) route(const __grid_constant__ RouteArgu
 
 void launch_route(const ForwardPass& pass, const RouteArguments& arguments) {
   const size_t shared_bytes = 3 * sizeof(uint32_t) * arguments.logits.width;
-  launch(pass.queue, route, {dim3(pass.rows(arguments.out)), kWarp, shared_bytes}, arguments);
+  launch(pass.queue, route, {dim3(pass.rows(arguments.out)), kWarp, shared_bytes}, arguments, pass.batch);
 }
 
 }  // namespace quire::cuda

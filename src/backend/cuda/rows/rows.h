@@ -54,6 +54,7 @@ struct RouteArguments {
   bool normalise = false;
   float scale = 1;
   const float* expert_scales = nullptr;
+  const float* by_token = nullptr;
   Matrix logits;
   Matrix out;
 };

@@ -31,6 +31,7 @@ auto build_route(const Route& route, KernelBuilder& builder) {
                                  .normalise = route.normalise,
                                  .scale = route.scale,
                                  .expert_scales = builder.constant(route.expert_scales),
+                                 .by_token = builder.constant(route.by_token),
                                  .logits = builder.matrix(route.logits),
                                  .out = builder.matrix(route.out)};
   return [arguments](const ForwardPass& pass) { launch_route(pass, arguments); };
