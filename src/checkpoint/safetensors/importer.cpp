@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/config/model_config.h"
+#include "checkpoint/deepseek/weights.h"
 #include "checkpoint/mistral/params.h"
 #include "checkpoint/mistral/weights.h"
 #include "checkpoint/model_files.h"
@@ -142,7 +143,11 @@ Source open_safetensors(const std::filesystem::path& folder, const CheckpointOpt
   TensorStore store =
       options.dummy_weights ? TensorStore(folder.string()) : safetensors::read_folder(folder, formats.mistral_weights);
   const Config config = modern_config(stored, options.config_overrides, dominant_dtype(store));
-  const safetensors::Quantization quantization = safetensors::read_quantization(config, folder);
+  safetensors::Quantization quantization = safetensors::read_quantization(config, folder);
+  if (deepseek::is_v4(config)) {
+    store = deepseek::with_transformers_names(store);
+    deepseek::complete_quantization(config, store, quantization);
+  }
   if (!quantization.method.empty()) skip_cache_scales(store);
   std::unique_ptr<Importer> importer = std::make_unique<SafetensorsImporter>(quantization, config);
   if (formats.mistral_weights) importer = mistral::with_halved_heads(std::move(importer), config);

@@ -243,6 +243,13 @@ Quantization read_method(const std::string& method, const Config& config) {
   refuse(config, fmt::format("the quantisation method '{}'", method));
 }
 
+std::vector<std::string> names_in_config(const Quantization& quantization, const std::string& module) {
+  std::vector<std::string> names = spellings_of(module);
+  if (quantization.makers_name == nullptr) return names;
+  for (std::string& name : spellings_of(quantization.makers_name(module))) names.push_back(std::move(name));
+  return names;
+}
+
 }  // namespace
 
 Encoding encoding_of(const Scheme& scheme, const std::string& name, int64_t columns, DType scale_type) {
@@ -264,7 +271,7 @@ Encoding encoding_of(const Scheme& scheme, const std::string& name, int64_t colu
 }
 
 const Scheme* Quantization::scheme_for(const std::string& module) const {
-  const std::vector<std::string> names = rules.empty() ? std::vector<std::string>() : spellings_of(module);
+  const std::vector<std::string> names = rules.empty() ? std::vector<std::string>() : names_in_config(*this, module);
   for (const Rule& rule : rules) {
     if (std::ranges::any_of(names, std::cref(rule.pattern))) return &rule.scheme;
   }
@@ -272,7 +279,7 @@ const Scheme* Quantization::scheme_for(const std::string& module) const {
 }
 
 bool Quantization::ignores(const std::string& module) const {
-  const std::vector<std::string> names = spellings_of(module);
+  const std::vector<std::string> names = names_in_config(*this, module);
   return std::ranges::any_of(ignored, [&](const Pattern& one) { return std::ranges::any_of(names, std::cref(one)); });
 }
 

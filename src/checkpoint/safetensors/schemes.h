@@ -39,6 +39,8 @@ struct Quantization {
   std::string settings;            // The config as text.
   std::vector<Rule> rules;         // The first that matches counts.
   std::vector<Pattern> ignored;    // Only dummy weights need these.
+  // Set where the maker's names, which a config may use too, are not transformers'.
+  std::string (*makers_name)(const std::string& module) = nullptr;
 
   const Scheme* scheme_for(const std::string& module) const;
   bool ignores(const std::string& module) const;

@@ -5,7 +5,9 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/deepseek/weights.h"
 #include "text/chat/chat_template.h"
+#include "text/chat/deepseek_template.h"
 #include "text/chat/rerank_template.h"
 
 namespace quire {
@@ -68,7 +70,11 @@ TemplateSources find_chat_templates(const fs::path& folder) {
 
 TemplateSources find_chat_templates(const Checkpoint& checkpoint) {
   const Json* metadata = checkpoint.gguf_metadata();
-  if (!metadata) return find_chat_templates(checkpoint.folder());
+  if (!metadata) {
+    TemplateSources sources = find_chat_templates(checkpoint.folder());
+    if (sources.empty() && deepseek::is_v4(checkpoint.config())) sources["default"] = deepseek_v4_template();
+    return sources;
+  }
   if (const Json* wording = find_member(*metadata, kRerankTemplateKey)) {
     return {{"default", rerank_template(source_in(wording, kRerankTemplateKey))}};
   }
