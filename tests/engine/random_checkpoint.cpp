@@ -88,6 +88,12 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
                      shape.head_size, shape.layers, shape.context, shape.hidden / shape.head_size, shape.expert_inner),
                  "the test's config");
   add_indexers(architecture, shape, config);
+  if (architecture == "DeepseekV4ForCausalLM") {
+    config.update(parse_json(R"({"q_lora_rank": 32, "o_groups": 4, "o_lora_rank": 32, "index_n_heads": 4,
+                                 "index_head_dim": 32, "index_topk": 6, "compress_rate_hca": 32, "num_hash_layers": 1})",
+                             "the test's config"));
+    for (int layer = 0; layer < shape.layers; ++layer) config["compress_ratios"].push_back(layer % 2 == 0 ? 4 : 128);
+  }
   if (architecture == "Olmo3ForCausalLM" || architecture == "LagunaForCausalLM" ||
       architecture == "Step3p5ForCausalLM") {
     for (int layer = 0; layer < shape.layers; ++layer)

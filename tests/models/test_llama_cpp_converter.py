@@ -23,6 +23,8 @@ MAKERS_KEYS = {
 FLAGS = {name: ["--no-nextn"] for name in ("Qwen3NextForCausalLM", "Qwen3_5ForCausalLM", "Qwen3_5MoeForCausalLM")}
 # It knows the first only inside a multimodal checkpoint, and fails on the second's norms of heads.
 NOT_CONVERTED = {"Mistral4ForCausalLM", "stablelm-parallel"}
+# It takes this one only as it is published, which is how test_deepseek_v4.py gives it.
+NOT_CONVERTED.add("DeepseekV4ForCausalLM")
 
 
 @pytest.fixture(scope="module")

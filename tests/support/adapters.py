@@ -7,7 +7,7 @@ import peft
 import torch
 from transformers.pytorch_utils import Conv1D
 
-LACKING = ("lm_head", "kv_b_proj", "router", "gate", "shared_expert_gate", "pooler")
+LACKING = ("lm_head", "kv_b_proj", "o_a_proj", "router", "gate", "shared_expert_gate", "pooler")
 
 
 def projections(model):

@@ -10,7 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Q
 from safetensors.numpy import load_file
 
-from support import gguf_mixtures
+from support import deepseek_v4_models, gguf_mixtures
 from support.gguf_files import LLAMA_KEYS, interleave_heads, quantize, write_gguf
 
 # By the stem of transformers' class name.
@@ -336,6 +336,8 @@ def write_model(config, tensors, path, type_of=None, more_keys=None, more_tensor
 
 def convert_folder(folder, path, **options):
     config = json.loads((folder / "config.json").read_text())
+    if config["architectures"] == ["DeepseekV4ForCausalLM"]:
+        return deepseek_v4_models.write_as_gguf(config, load_file(folder / "model.safetensors"), path)
     return write_model(config, load_file(folder / "model.safetensors"), path, **options)
 
 

@@ -5,7 +5,7 @@ import copy
 import torch
 import transformers
 
-from support import makers_models, plain_models
+from support import deepseek_v4_models, makers_models, plain_models
 from support.sparse_models import INDEXER, MINIMAX_M3, SHARED_INDEXERS
 
 LLAMA3_ROPE = {
@@ -157,6 +157,7 @@ _DECODERS = {
 
 # For each architecture, a config whose sizes are uneven and all different.
 CONFIGS = {architecture: _DECODER | settings for architecture, settings in _DECODERS.items()} | {
+    "DeepseekV4ForCausalLM": deepseek_v4_models.SETTINGS,
     "GPT2LMHeadModel": {"vocab_size": 331, "n_embd": 192, "n_layer": 3, "n_head": 3, "n_positions": 4096},
     "ChatGLMModel": {
         "padded_vocab_size": 331,
@@ -242,6 +243,9 @@ def randomise(model, dtype="bfloat16"):
     """Draws weights that `dtype` holds exactly. Norms and biases are random too: ones and zeros would hide a missing
     term."""
     for name, tensor in model.state_dict().items():
+        if name.endswith("tid2eid"):  # Each token's experts, with repeats.
+            tensor.random_(model.config.n_routed_experts)
+            continue
         tensor.copy_(tensor.normal_(*_distribution(name, tensor)).to(getattr(torch, dtype)))
     return model.eval()
 

@@ -97,7 +97,7 @@ const Family& first_family(const Config& metadata, const Fits& fits) {
   const std::string name = metadata.text("general.architecture");
   std::set<std::string_view> known;
   for (const auto group : {dense_families, gemma_families, mixture_families, hybrid_families, latent_families,
-                           encoder_families, drafter_families}) {
+                           deepseek_v4_families, encoder_families, drafter_families}) {
     for (const Family& family : group()) {
       if (family.name == name && fits(family)) return family;
       known.insert(family.name);

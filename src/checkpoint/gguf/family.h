@@ -47,6 +47,7 @@ std::span<const Family> gemma_families();
 std::span<const Family> mixture_families();
 std::span<const Family> hybrid_families();
 std::span<const Family> latent_families();
+std::span<const Family> deepseek_v4_families();
 std::span<const Family> encoder_families();
 std::span<const Family> drafter_families();
 

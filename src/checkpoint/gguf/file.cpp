@@ -145,9 +145,12 @@ Extent read_tensor_info(HeaderReader& reader, StoredTensor& tensor) {
     tensor.shape.insert(tensor.shape.begin(), extent);
   }
   const auto id = reader.number<uint32_t>();
-  if (constexpr uint32_t kI64 = 27; id == kI64 && tensor.name == "d2t") {
-    tensor.type = "I64";
-    const auto size = checked_mul<uint64_t>(tensor.count(), sizeof(int64_t), "the size of " + tensor.describe());
+  constexpr uint32_t kI32 = 26;
+  constexpr uint32_t kI64 = 27;
+  if ((id == kI64 && tensor.name == "d2t") || (id == kI32 && tensor.name.ends_with(".ffn_gate_tid2eid.weight"))) {
+    tensor.type = id == kI64 ? "I64" : "I32";
+    const auto size = checked_mul<uint64_t>(tensor.count(), id == kI64 ? sizeof(int64_t) : sizeof(int32_t),
+                                            "the size of " + tensor.describe());
     return {reader.number<uint64_t>(), size};
   }
   const Type* type = find_type(id);

@@ -18,6 +18,13 @@ StoredTensor take(TensorStore& store, const Location& place) {
   return place.item ? stored.item(*place.item) : stored;
 }
 
+// llama.cpp's quantiser also takes small matrices that a model reads as vectors.
+std::vector<float> numbers_of(const StoredTensor& stored) {
+  if (stored.float_type() || stored.shape.size() != 2 || gguf::find_type(stored.type) == nullptr)
+    return stored.floats();
+  return decode_all(*gguf::stored_matrix(stored.name, stored, {.count = stored.shape.front()}));
+}
+
 class GgufImporter final : public Importer {
  public:
   GgufImporter(const gguf::Family& family, Config config, DType dtype)
@@ -44,7 +51,7 @@ class GgufImporter final : public Importer {
     const Location place = locate(family_, store, name);
     const StoredTensor stored = take(store, place);
     stored.expect_count(size * place.how.parts);
-    const std::vector<float> in_file = stored.floats();
+    const std::vector<float> in_file = numbers_of(stored);
     const gguf::Rows rows = rows_at(place, stored, size);
     std::vector<float> values(size);
     for (int64_t i = 0; i < size; ++i) {

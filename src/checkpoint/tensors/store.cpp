@@ -8,6 +8,17 @@
 #include "base/checked.h"
 
 namespace quire {
+namespace {
+
+template <typename Integer>
+std::vector<float> ids_as_floats(std::span<const std::byte> bytes) {
+  std::vector<float> ids(bytes.size() / sizeof(Integer));
+  for (size_t i = 0; i < ids.size(); ++i)
+    ids[i] = static_cast<float>(load_unaligned<Integer>(&bytes[i * sizeof(Integer)]));
+  return ids;
+}
+
+}  // namespace
 
 std::string file_identity(const std::filesystem::path& path) {
   struct stat status{};
@@ -67,13 +78,10 @@ void StoredTensor::expect_type(std::string_view wanted) const {
 }
 
 std::vector<float> StoredTensor::floats() const {
-  // A drafter's map of token ids. Those of any vocabulary are exact in a float.
-  if (type == "I64" && name.ends_with("d2t")) {
-    std::vector<float> ids(bytes.size() / sizeof(int64_t));
-    for (size_t i = 0; i < ids.size(); ++i) {
-      ids[i] = static_cast<float>(load_unaligned<int64_t>(&bytes[i * sizeof(int64_t)]));
-    }
-    return ids;
+  // A drafter's map of token ids, or each token's experts. Those of any model are exact in a float.
+  if (name.ends_with("d2t") || name.find("tid2eid") != std::string::npos) {
+    if (type == "I64") return ids_as_floats<int64_t>(bytes);
+    if (type == "I32") return ids_as_floats<int32_t>(bytes);
   }
   const std::optional<DType> element = float_type();
   if (!element) fail(ErrorKind::unsupported, "{} has the type {}, not F32, F16 or BF16", describe(), type);
@@ -127,7 +135,9 @@ std::vector<std::string> TensorStore::unused() const {
 
 std::string TensorStore::dominant_type() const {
   std::map<std::string, double> counts;
-  for (const auto& [name, tensor] : tensors_) counts[tensor.type] += static_cast<double>(tensor.count());
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.find("tid2eid") == std::string::npos) counts[tensor.type] += static_cast<double>(tensor.count());
+  }
   counts.erase("I64");  // Ids, not weights.
   const auto most =
       std::max_element(counts.begin(), counts.end(), [](const auto& a, const auto& b) { return a.second < b.second; });

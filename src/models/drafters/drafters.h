@@ -24,6 +24,9 @@ struct RecordedDrafter {
 
 // `checkpoint` is the target's own, or one that holds just its module for predicting further tokens.
 RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics);
+// What append_mtp() does for that family. `config` has the family's defaults.
+RecordedDrafter append_deepseek_v4_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics,
+                                       const Config& config);
 RecordedDrafter append_eagle3(Program& target, Checkpoint& checkpoint, const Numerics& numerics);
 RecordedDrafter append_dflash(Program& target, Checkpoint& checkpoint, const Numerics& numerics);
 

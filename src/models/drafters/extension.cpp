@@ -115,7 +115,11 @@ void Extension::finish_chain(Value logits, Value hidden) {
   program().ops.emplace_back(Scale{.in = hidden.id, .out = first_rows});
   end_with(logits);
   size_t prepared = done_.size();
-  while (!std::holds_alternative<PrepareAttention>(done_[prepared - 1])) --prepared;
+  const auto stores_key = [](const Op& op) {
+    const auto* rotate = std::get_if<RotateHeads>(&op);
+    return std::holds_alternative<PrepareAttention>(op) || (rotate != nullptr && rotate->key != kNoValue);
+  };
+  while (!stores_key(done_[prepared - 1])) --prepared;
   finish(target_ops_, prepared, draft_ops_, done_.size());
 }
 

@@ -71,6 +71,7 @@ Parts find_parts(const Decoder& d) {
 RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics) {
   const Family& family = family_of(checkpoint.config());
   const Config config = with_defaults(checkpoint.config(), family);
+  if (family.record == deepseek_v4) return append_deepseek_v4_mtp(target, checkpoint, numerics, config);
   const Predictor* predictor = std::ranges::find(kPredictors, family.record, &Predictor::family);
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,

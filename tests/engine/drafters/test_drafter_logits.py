@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support import oracle
+from support.deepseek_v4_mtp import DeepseekV4Mtp
 from support.drafter_models import Dflash, DraftModel, Eagle3, Mtp, streams_of
 from support.gguf_models import convert_folder
 from support.llama_cpp import Converter
@@ -44,6 +45,13 @@ def mtp(architecture, form="safetensors"):
         return Setup(target, drafter, drafter.save_gguf(folder) if form == "gguf" else drafter.save(folder), config)
 
     return make
+
+
+def mtp_deepseek_v4(folder, **options):
+    target = random_model("DeepseekV4ForCausalLM")
+    drafter = DeepseekV4Mtp(target)
+    config = {"method": "mtp", "num_speculative_tokens": DRAFTS}
+    return Setup(target, drafter, drafter.save(folder / "whole", **options), config)
 
 
 def eagle3_of_its_makers(folder):
@@ -109,6 +117,7 @@ SETUPS = {
 } | {
     make.__name__.replace("_", "-"): make
     for make in (
+        mtp_deepseek_v4,
         *(eagle3_of_its_makers, eagle3_naming_the_layers_left, eagle3_speculator, eagle3_gguf),
         *(dflash_of_its_makers, dflash_speculator, dflash_gguf, draft_model),
     )
@@ -209,6 +218,18 @@ def test_modules_as_llama_cpp_converts_them(tmp_path):
             setup = setup._replace(model=convert(setup.model, folder / "model.gguf"))
             rounds = list(drafting_rounds(setup, "--device", "cpu", "--dtype", "float32"))
             assert oracle.worst_logprob_error(*beside_reference(setup, rounds)) <= oracle.RANDOM_MODEL_TOLERANCE, name
+
+
+@pytest.mark.long
+def test_deepseek_v4s_module_as_llama_cpp_converts_it(tmp_path):
+    setup = mtp_deepseek_v4(tmp_path, fp8=False)
+    with Converter() as convert:
+        module = convert(setup.model, tmp_path / "mtp.gguf", "--mtp")
+        setup = setup._replace(model=convert(setup.model, tmp_path / "model.gguf"))
+    assert "has no MTP weights" in refusal(setup.model, setup.config)
+    setup.config["model"] = str(module)
+    rounds = list(drafting_rounds(setup, "--device", "cpu", "--dtype", "float32"))
+    assert oracle.worst_logprob_error(*beside_reference(setup, rounds)) <= oracle.RANDOM_MODEL_TOLERANCE
 
 
 @pytest.fixture(scope="module")
