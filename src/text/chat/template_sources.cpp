@@ -8,6 +8,7 @@
 #include "checkpoint/deepseek/weights.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/deepseek_template.h"
+#include "text/chat/kimi_k3_template.h"
 #include "text/chat/rerank_template.h"
 
 namespace quire {
@@ -73,6 +74,10 @@ TemplateSources find_chat_templates(const Checkpoint& checkpoint) {
   if (!metadata) {
     TemplateSources sources = find_chat_templates(checkpoint.folder());
     if (sources.empty() && deepseek::is_v4(checkpoint.config())) sources["default"] = deepseek_v4_template();
+    const std::vector<std::string> architectures = checkpoint.config().texts("architectures");
+    if (sources.empty() && std::ranges::count(architectures, "KimiK3ForConditionalGeneration") > 0) {
+      sources["default"] = kimi_k3_template();
+    }
     return sources;
   }
   if (const Json* wording = find_member(*metadata, kRerankTemplateKey)) {

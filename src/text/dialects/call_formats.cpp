@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kNameHole = "{name}";
 constexpr std::string_view kKeyHole = "{key}";
-constexpr std::string_view kStringHole = "{string}";
+constexpr std::string_view kTypeHole = "{type}";  // The grammar fills it.
 
 // A regex for the bare texts that the parser might read as another of `types` than a string. Empty for none.
 std::string not_text(Types types) {
@@ -112,15 +112,16 @@ Json CallFormats::arguments(std::string_view name, Json schema) const {
 Json CallFormats::tagged_list(std::string_view name, const Json& schema, bool is_held) const {
   const size_t key = dialect_.key.find(kKeyHole);
   const Pattern after_key = dialect_.key.substr(key + kKeyHole.size());
-  const size_t type = after_key.find(kStringHole);
-  const auto before_value = [&](std::string_view is_string) {
+  const size_t type = after_key.find('{');
+  const bool names_types = after_key.find(kTypeHole) != Pattern::npos;
+  const auto before_value = [&](std::string_view filling) {
     std::string text(after_key);
-    return type == Pattern::npos ? text : text.replace(type, kStringHole.size(), is_string);
+    return type == Pattern::npos ? text : text.replace(type, after_key.find('}') + 1 - type, filling);
   };
   Json list;
   list["before_key"] = dialect_.key.substr(0, key);
-  list["before_value"] = before_value("false");
-  list["before_text"] = before_value("true");
+  list["before_value"] = before_value(names_types ? kTypeHole : "false");
+  list["before_text"] = before_value(names_types ? "string" : "true");
   list["after_value"] = dialect_.value_end;
   list["own_lines"] = dialect_.value_on_own_line;
   list["cdata"] = dialect_.xml_escapes;

@@ -37,14 +37,15 @@ class Writer {
   void marker(std::string_view text) { add(text, true); }
   void input(std::string_view text) { add(text, false); }
 
-  void fill(Pattern pattern, std::string_view key = {}, bool is_string = false) {
+  void fill(Pattern pattern, std::string_view key = {}, std::string_view type = {}) {
     for (size_t open = 0; (open = pattern.find('{')) != Pattern::npos;) {
       const size_t close = pattern.find('}');
       const std::string_view hole = pattern.substr(open + 1, close - open - 1);
       marker(pattern.substr(0, open));
       if (hole == "name") input(call_->name);
       if (hole == "key") input(key);
-      if (hole == "string") marker(is_string ? "true" : "false");
+      if (hole == "string") marker(type == "string" ? "true" : "false");
+      if (hole == "type") marker(type);
       if (hole == "id" && !call_->id.empty()) {
         input(call_->id);
       } else if (hole == "id" || hole == "index") {
@@ -82,7 +83,7 @@ class Writer {
   void tagged(const std::string& key, const Json& value) {
     const std::string_view edge = dialect_.value_on_own_line ? "\n" : "";
     const bool is_cdata = dialect_.xml_escapes && dump_json(value).find_first_of("<&") != std::string::npos;
-    fill(dialect_.key, key, value.is_string());
+    fill(dialect_.key, key, value.type_name());
     marker(is_cdata ? kCdataOpen : edge);
     if (value.is_string()) {
       input(value.get_ref<const std::string&>());

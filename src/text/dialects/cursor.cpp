@@ -82,6 +82,7 @@ void Lookahead::hole(std::string_view kind, Pattern after) {
   if (kind == "index") index = held;
   if (kind == "key") key = held;
   if (kind == "string") is_string = held;
+  if (kind == "type") is_string = held == "string" ? "true" : "false";
 }
 
 Lookahead& Lookahead::pattern(Pattern pattern) {

@@ -29,6 +29,13 @@ const std::vector<Pattern>& solar_framing() {
   return markers;
 }
 
+constexpr Pattern kK3Response = "<|open|>response<|sep|>";
+
+const std::vector<Pattern>& kimi_k3_framing() {
+  static const std::vector<Pattern> markers = {kK3Response, "<|close|>response<|sep|>", "<|close|>message<|sep|>"};
+  return markers;
+}
+
 CallForm json_list(Pattern open, Pattern close) { return {.open = open, .separator = ", ", .close = close}; }
 
 CallForm python_list(Pattern open, Pattern close) {
@@ -54,7 +61,19 @@ std::vector<ToolDialect> tagged_dialects() {
                          .codec = Codec::tagged,
                          .tail = "</function>\n</tool_call>",
                          .separator = "\n"};
+  const auto kimi_k3 = [](Pattern open) {
+    return invokes(open, "<|open|>call tool=\"{name}\" index=\"{index}\"<|sep|>", "<|close|>call<|sep|>",
+                   "<|close|>tools<|sep|>");
+  };
   return {
+      {.names = {"kimi_k3"},
+       .clues = {{"<|open|>", "<|end_of_msg|>"}},
+       // Calls follow a response, which is open by the time that one is forced.
+       .forms = {kimi_k3("<|close|>response<|sep|><|open|>tools<|sep|>"),
+                 never_forced(kimi_k3("<|open|>tools<|sep|>"))},
+       .framing = kimi_k3_framing(),
+       .key = "<|open|>argument key=\"{key}\" type=\"{type}\"<|sep|>",
+       .value_end = "<|close|>argument<|sep|>"},
       {.names = {"seed_oss"},
        .clues = {{"<seed:tool_call>"}},
        .forms = {{.head = "<seed:tool_call>\n<function={name}>\n",
@@ -331,6 +350,12 @@ std::span<const ReasoningFormat> reasoning_formats() {
        .framing = harmony_framing(),
        .next_message = "<|start|>assistant",
        .answer_header = "<|channel|>final<|message|>"},
+      {.names = {"kimi_k3"},
+       .clues = {{"<|open|>", "<|end_of_msg|>"}},
+       .opens = {"<|open|>think<|sep|>"},
+       .closes = {"<|close|>think<|sep|>", kK3Response},
+       .framing = kimi_k3_framing(),
+       .next_message = kK3Response},
       {.names = {"inkling"},
        .clues = {{"<|content_thinking|>"}},
        .opens = {"<|content_thinking|>"},

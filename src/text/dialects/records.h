@@ -11,6 +11,7 @@ namespace quire {
 //   {name} {id}  the function's name and the call's id     {index}   digits
 //   {key}        a parameter's name                        {string}  "true" or "false": whether its value is text
 //   {word}       one word, ignored                         {skip}    anything on the line, ignored; never forced
+//   {type}       its value's type, as JSON names it
 //
 // A forced call writes a pattern's whitespace as it stands. A reply may have any or none there, and before '<' or '['.
 using Pattern = std::string_view;

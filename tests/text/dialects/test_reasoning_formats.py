@@ -22,6 +22,8 @@ THOUGHTS = {
     "hunyuan_a13b": "<think>\nWhy?\n</think>\n<answer>\nSo.\n</answer>",
     "hy_v3_opensource": THINK.replace(">", ":opensource>"),
     "inkling": "<|content_thinking|>Why?<|end_message|><|message_model|><|content_text|>So.<|end_message|>",
+    "kimi_k3": "<|open|>think<|sep|>Why?<|close|>think<|sep|><|open|>response<|sep|>So.<|close|>response<|sep|>"
+    "<|close|>message<|sep|>",
     "mistral": "[THINK]Why?[/THINK]So.",
     "openai_gptoss": HARMONY,
     "seed_oss": "<seed:think>Why?</seed:think>So.",

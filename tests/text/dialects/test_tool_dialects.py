@@ -25,8 +25,8 @@ def test_every_name_has_a_reply(probe):
 
 
 def test_an_unknown_parser_is_refused_by_name(probe):
-    with pytest.raises(ProbeError, match=r"--tool-call-parser 'kimi_k3' .* hermes"):
-        probe("detect", tool_parser="kimi_k3")
+    with pytest.raises(ProbeError, match=r"--tool-call-parser 'made_up' .* hermes"):
+        probe("detect", tool_parser="made_up")
     with pytest.raises(ProbeError, match=r"--reasoning-parser 'minimax_m2_append_think' .* qwen3"):
         probe("detect", reasoning_parser="minimax_m2_append_think")
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/json_fwd.h"
 
@@ -10,12 +11,14 @@ namespace quire::grammar {
 
 // How a value is written: as JSON, or as some model writes the arguments of a tool.
 struct Notation {
+  static constexpr std::string_view kTypeHole = "{type}";
+
   // An object with no braces, such as `a=1, b=2` or `<parameter=a>1</parameter>`.
   struct List {
     enum class Newlines { none, around_values, anywhere };
 
     std::string before_key;
-    std::string before_value;
+    std::string before_value;  // A kTypeHole in it stands for the name of the value's type.
     // Where set, a string is bare text, and this stands before it. Both start with the same character.
     std::string before_text;
     std::string after_value;

@@ -13,6 +13,12 @@ constexpr int kMaxWitnessesWithTerms = 4;
 // A parser looks only so far for the end of a tag.
 constexpr int64_t kLongestKeyInATag = 64;
 
+constexpr std::pair<JsonType, std::string_view> kTypesBesideString[] = {{JsonType::null, "null"},
+                                                                        {JsonType::boolean, "boolean"},
+                                                                        {JsonType::number, "number"},
+                                                                        {JsonType::array, "array"},
+                                                                        {JsonType::object, "object"}};
+
 // The keys that need no quotes, and those that can stand in a tag.
 const Automaton& bare_keys() {
   static const Automaton keys = compile_regex(R"((?![ \t\r])[^\n,:=<>()\[\]{}"']*[^ \t\r\n,:=<>()\[\]{}"'])");
@@ -76,7 +82,13 @@ NodeId SchemaWriter::list_value(const Terms& terms, const std::string* key) {
   const auto named = key != nullptr ? list.not_text.find(*key) : list.not_text.end();
   const std::string& not_text = named != list.not_text.end() ? named->second : list.others_not_text;
   const bool quotes_strings = list.before_text.empty() || !not_text.empty();
-  add(list.before_value, {.form = quotes_strings ? Context::Form::any : Context::Form::not_string});
+  if (const size_t hole = list.before_value.find(Notation::kTypeHole); hole != std::string::npos) {
+    for (const auto& [type, name] : kTypesBesideString) {
+      add(std::string(list.before_value).replace(hole, Notation::kTypeHole.size(), name), {.type = type});
+    }
+  } else {
+    add(list.before_value, {.form = quotes_strings ? Context::Form::any : Context::Form::not_string});
+  }
   if (!list.before_text.empty()) add(list.before_text, {.form = Context::Form::bare_string, .not_text = not_text});
   return rule;
 }

@@ -58,6 +58,7 @@ NodeId SchemaWriter::write() {
       if (context.form == Form::not_string && shape.type == JsonType::string) continue;
       if (context.form == Form::bare_string && shape.type != JsonType::string) continue;
       if (context.form == Form::list && shape.type != JsonType::object) continue;
+      if (context.type && shape.type != *context.type) continue;
       machine_.add_option(rule, shape_rule(shape, context));
     }
   }

@@ -37,7 +37,8 @@ class SchemaWriter {
     Form form = Form::any;
     bool in_unique = false;  // Inside an item that is compared with others.
     bool in_cdata = false;
-    std::string not_text;  // See Notation::List.
+    std::string not_text;          // See Notation::List.
+    std::optional<JsonType> type;  // If set, the only one.
     auto operator<=>(const Context&) const = default;
 
     Context inside() const { return {.in_unique = in_unique, .in_cdata = in_cdata}; }

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace quire {
+
+// Moonshot defines Kimi-K3's prompts in Python. This is a Jinja template that gives the same text.
+std::string_view kimi_k3_template();
+
+}  // namespace quire
