@@ -40,7 +40,7 @@ test-corpus: build-tests .venv/clients/requirements.txt
 	QUIRE_DATA='$(abspath $(DATA))' $(PYTEST) $(IN_PARALLEL) -m 'corpus and not (gpu or alone)'
 	QUIRE_DATA='$(abspath $(DATA))' $(PYTEST) -m 'corpus and alone and not gpu'
 
-test-long: build-tests
+test-long: build-tests .venv/mlx/requirements.txt
 	@test -f '$(LLAMA_CPP)/convert_hf_to_gguf.py' || { echo "LLAMA_CPP must name a checkout of llama.cpp" >&2; exit 1; }
 	QUIRE_LLAMA_CPP='$(abspath $(LLAMA_CPP))' $(PYTEST) -m 'long and not (gpu or corpus)'
 	scripts/test-sanitized.sh asan whole $(CMAKE_FLAGS)
@@ -93,8 +93,8 @@ build-tests: test-tools build-all
 test-tools: .venv/requirements.txt .venv/lmcache/requirements.txt .venv/tokenizers/requirements.txt
 	scripts/install-packages.sh scripts/packages/test.txt
 
-.venv/lmcache/requirements.txt .venv/clients/requirements.txt .venv/tokenizers/requirements.txt: \
-		.venv/%/requirements.txt: tests/requirements-%.txt | .venv/requirements.txt
+.venv/lmcache/requirements.txt .venv/clients/requirements.txt .venv/tokenizers/requirements.txt \
+.venv/mlx/requirements.txt: .venv/%/requirements.txt: tests/requirements-%.txt | .venv/requirements.txt
 	rm -rf $(@D)
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target $(@D) --requirement $<
 	cp $< $@

@@ -265,6 +265,13 @@ std::span<const Family> families() {
                        "linear_conv_kernel_dim": 4, "model_max_length": 1048576, "num_experts_per_token": 8,
                        "num_shared_experts": 1, "v_head_dim": 128})",
        .context_key = "model_max_length"},
+      // Its hidden_act, SiTU, is SiLU within limits.
+      {.architecture = "KimiK3ForCausalLM",
+       .record = kimi_k3,
+       .defaults = R"({"rms_norm_eps": 1e-5, "hidden_activation": "silu", "moe_renormalize": true,
+                       "routed_scaling_factor": 1, "max_position_embeddings": 1048576, "attn_res_block_size": 12,
+                       "num_experts_per_token": 16})",
+       .multimodal = {{"KimiK3ForConditionalGeneration"}}},
       {.architecture = "Llama4ForCausalLM",
        .record = llama4,
        .defaults = R"({"rms_norm_eps": 1e-5, "head_dim": 128, "rope_theta": 500000,

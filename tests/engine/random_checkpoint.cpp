@@ -107,6 +107,12 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
   if (architecture == "Step3p5ForCausalLM") {
     config.update({{"share_expert_dim", shape.expert_inner}, {"swiglu_limits", 0.5}, {"swiglu_limits_shared", 0.5}});
   }
+  if (architecture == "KimiK3ForCausalLM") {
+    config.update(parse_json(R"({"attn_res_block_size": 1, "mla_use_output_gate": true, "latent_moe_use_norm": true,
+                                 "linear_attn_config": {"kda_layers": [1], "gate_lower_bound": -0.1}})",
+                             "Kimi-K3's settings"));
+    config["routed_expert_hidden_size"] = shape.expert_inner;
+  }
   config.update(parse_json(settings, "the test's settings"));
   return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);
 }

@@ -18,6 +18,8 @@ from support.server import Server
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(3, 331, 40).tolist()
 PLAIN = [name for name in CONFIGS if hasattr(plain_models, name) or hasattr(makers_models, name)]
+PLAIN += ["KimiK3ForCausalLM"]
+UNADAPTED = {"kv_b_proj", "gate", "experts", "self_attention_res_proj", "mlp_res_proj"}
 # Between them these have fused, sliced, transposed and renamed projections, and each reordering that GGUF makes.
 QUICK = ["Llama", "Phi3", "GPT2", "Qwen3_5", "KimiLinear", "InternLM2"]
 FAMILIES = [
@@ -46,7 +48,7 @@ def merge_adapter(model, folder):
     """peft cannot wrap the plain models, so this adds B * A to their weights."""
     tensors = {}
     for name, weight in getattr(model, "published", model.state_dict)().items():
-        if weight.dim() == 2 and ".layers." in name and not {"kv_b_proj", "gate", "experts"} & set(name.split(".")):
+        if weight.dim() == 2 and ".layers." in name and not UNADAPTED & set(name.split(".")):
             a, b = 0.06 * torch.randn(4, weight.shape[1]), 0.06 * torch.randn(weight.shape[0], 4)
             weight += 3 * b @ a
             module = "base_model.model." + name.removesuffix(".weight")

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from support import deepseek_v4_models, gguf_mixtures
 from support.gguf_files import LLAMA_KEYS, interleave_heads, quantize, write_gguf
+from support.kimi_k3_gguf import as_kimi_linear
 
 # By the stem of transformers' class name.
 ARCHITECTURES = {
@@ -338,6 +339,9 @@ def convert_folder(folder, path, **options):
     config = json.loads((folder / "config.json").read_text())
     if config["architectures"] == ["DeepseekV4ForCausalLM"]:
         return deepseek_v4_models.write_as_gguf(config, load_file(folder / "model.safetensors"), path)
+    if config.get("model_type") == "kimi_k3":
+        config, tensors, more = as_kimi_linear(config, load_file(folder / "model.safetensors"))
+        return write_model(config, tensors, path, **more | options)
     return write_model(config, load_file(folder / "model.safetensors"), path, **options)
 
 

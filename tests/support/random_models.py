@@ -5,7 +5,7 @@ import copy
 import torch
 import transformers
 
-from support import deepseek_v4_models, makers_models, plain_models
+from support import deepseek_v4_models, makers_models, plain_models, stream_models
 from support.sparse_models import INDEXER, MINIMAX_M3, SHARED_INDEXERS
 
 LLAMA3_ROPE = {
@@ -135,6 +135,7 @@ _DECODERS = {
         "moe_intermediate_size": 40,
         "linear_attn_config": {"kda_layers": [1, 3], "full_attn_layers": [2], "num_heads": 3, "head_dim": 24},
     },
+    **stream_models.DECODERS,
     "Llama4ForCausalLM": _MIXTRAL_EXPERTS
     | {
         "head_dim": 64,
@@ -233,6 +234,8 @@ def _new_model(architecture, settings):
         return getattr(plain_models, architecture)(settings)
     if hasattr(makers_models, architecture):
         return getattr(makers_models, architecture)(settings)
+    if architecture in stream_models.MAKERS:
+        return stream_models.MAKERS[architecture](settings)
     model_class = getattr(transformers, architecture)
     config = model_class.config_class(**settings)
     # The fused kernels leave out soft caps and sinks.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/config/model_config.h"
@@ -47,6 +49,11 @@ class SafetensorsImporter final : public Importer {
   }
 
   std::vector<float> vector(TensorStore& store, const std::string& name, int64_t size) const override {
+    if (has_spare_rates(name)) {
+      std::vector<float> rates = plain_vector(store, name, std::max(size, store.take(name).count()));
+      rates.resize(size);
+      return rates;
+    }
     const std::optional<StackedExpert> expert = StackedExpert::find(store, name);
     if (!expert) return plain_vector(store, name, size);
     TensorStore own = expert->take(store);
@@ -100,6 +107,11 @@ class SafetensorsImporter final : public Importer {
     const StoredTensor& stored = store.take(name);
     stored.expect_count(size);
     return stored.floats();
+  }
+
+  // Kimi-K3 stores more decay rates than it has heads, and uses the first.
+  bool has_spare_rates(const std::string& name) const {
+    return name.ends_with(".A_log") && config_.text("hidden_act", "") == "situ";
   }
 
   bool interleaves_experts() const { return config_.text("model_type", "") == "gpt_oss"; }

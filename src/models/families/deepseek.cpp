@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/delta_net.h"
+#include "models/blocks/kimi_delta.h"
 #include "models/blocks/latent_attention.h"
 #include "models/blocks/mixture.h"
 #include "models/families/families.h"
@@ -84,29 +84,6 @@ Decoder::Block glm_attention_block(const Decoder& d) {
   options.output_bias = false;
   options.qk_norm = d.config.flag("use_qk_norm", false) ? QkNorm::by_head : QkNorm::none;
   return Decoder::attention_block(options);
-}
-
-// Kimi Delta Attention: the delta rule with a decay for each key element.
-Value kimi_delta(const Decoder& d, const Scope& scope, Value x) {
-  constexpr std::string_view kWhat = "the width of the linear heads";
-  const Config& c = d.config;
-  const Config own = c.child("linear_attn_config");
-  const int heads = own.size("num_heads", c.size("linear_num_heads"));
-  const int size = own.size("head_dim", c.size("linear_head_dim"));
-  const int taps = own.size("short_conv_kernel_size", c.size("linear_conv_kernel_dim"));
-  const int width = checked_mul(heads, size, kWhat);
-  const Heads projected = project_heads(scope, x, {.heads = heads, .kv_heads = heads, .head_size = size});
-  const Value decay = linear(scope["f_a_proj"], x, size);
-  const Value gate = linear(scope["g_a_proj"], x, size);
-  const Value beta = linear(scope["b_proj"], x, heads);
-  const auto convolved = [&](Value in, const char* name) {
-    return short_convolution(in, scope[name].vector("weight", checked_mul(width, taps, kWhat)));
-  };
-  const Value out =
-      delta_rule(scope, {heads, heads, convolved(projected.query, "q_conv1d"), convolved(projected.key, "k_conv1d"),
-                         convolved(projected.value, "v_conv1d"), linear(scope["f_b_proj"], decay, width), beta});
-  const Value normed = norm(scope["o_norm"], out, d.style, heads);
-  return linear(scope["o_proj"], gated(Activation::sigmoid, linear(scope["g_b_proj"], gate, width), normed), x.width());
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ Value gpt_oss(Builder& b, const Config& c);
 Value granite(Builder& b, const Config& c);
 Value hy_v3(Builder& b, const Config& c);
 Value internlm2(Builder& b, const Config& c);
+Value kimi_k3(Builder& b, const Config& c);
 Value kimi_linear(Builder& b, const Config& c);
 Value laguna(Builder& b, const Config& c);
 Value ling3(Builder& b, const Config& c);

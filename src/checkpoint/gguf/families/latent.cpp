@@ -49,7 +49,17 @@ constexpr Renaming kLayer[] = {
     {"ssm_dt.bias", "self_attn.dt_bias"},
     {.gguf = "ssm_a", .transformers = "self_attn.A_log", .undo = log_of_negation},
     {"exp_probs_b.bias", "block_sparse_moe.gate.e_score_correction_bias"},
+    // Kimi-K3.
+    {"ssm_g", "self_attn.g_proj"},
+    {"attn_gate", "self_attn.g_proj"},
+    {"attn_res_score", "self_attention_res_score"},
+    {"ffn_res_score", "mlp_res_score"},
+    {"ffn_routed_down", "block_sparse_moe.routed_expert_down_proj"},
+    {"ffn_routed_norm", "block_sparse_moe.routed_expert_norm"},
+    {"ffn_routed_up", "block_sparse_moe.routed_expert_up_proj"},
 };
+
+constexpr Renaming kKimiK3Tensors[] = {{"output_res_score", "model.output_attn_res_score"}};
 
 // Where there are "_mla" lengths, the plain ones are those of the compressed cache.
 void translate_latent(Translation& t) {
@@ -171,6 +181,19 @@ void kimi_linear(Translation& t) {
   t.set("linear_attn_config/kda_layers", linear_layers);
 }
 
+void kimi_k3(Translation& t) {
+  kimi_linear(t);
+  t.set_size("attn_res_block_size", "attn_res.block_size");
+  t.set("activation_situ_beta", t.number("activation.situ_beta"));
+  t.set("activation_situ_linear_beta", t.number("activation.situ_linear_beta"));
+  t.set("moe_renormalize", t.flag("expert_weights_norm", false));
+  t.set("routed_expert_hidden_size", t.count("expert_latent_length"));
+  t.set("latent_moe_use_norm", t.layers_have("ffn_routed_norm.weight"));
+  t.set("mla_use_output_gate", t.layers_have("attn_gate.weight"));
+  t.set("linear_attn_config/use_full_rank_gate", t.layers_have("ssm_g.weight"));
+  if (t.has("kda.gate_lower_bound")) t.set("linear_attn_config/gate_lower_bound", t.number("kda.gate_lower_bound"));
+}
+
 constexpr Renaming kLingTensors[] = {{"token_embd", "model.word_embeddings"}};
 constexpr Renaming kLingLayer[] = {
     {"attn_q", "attention.q_proj"},
@@ -223,6 +246,7 @@ constexpr Family kFamilies[] = {
     {"mistral4", "Mistral4ForCausalLM", mistral4, kLayer},
     {"minicpm3", "MiniCPM3ForCausalLM", translate_latent, kLayer},
     {"kimi-linear", "KimiLinearForCausalLM", kimi_linear, kLayer},
+    {"kimi-k3", "KimiK3ForCausalLM", kimi_k3, kLayer, kKimiK3Tensors},
     {"bailingmoe3", "BailingMoeV3ForCausalLM", ling3, kLingLayer, kLingTensors},
     {"glm4moe", "Glm4MoeForCausalLM", glm4_moe},
 };
