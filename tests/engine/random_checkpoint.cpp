@@ -113,6 +113,20 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
                              "Kimi-K3's settings"));
     config["routed_expert_hidden_size"] = shape.expert_inner;
   }
+  if (architecture == "Glm5NextForCausalLM") {
+    config.update(parse_json(R"({"qk_rope_head_dim": 0, "q_lora_rank": 32, "linear_lower_bound": -0.1, "hc_mult": 2,
+                                 "index_n_heads": 2, "index_head_dim": 16, "index_topk": 24, "index_kpool": 4})",
+                             "GLM-5.3's settings"));
+    for (int layer = 0; layer < shape.layers; ++layer)
+      config["layer_types"].push_back(layer % 2 == 0 ? "linear_attention" : "full_attention");
+  }
+  if (architecture == "Qwen4ExpForCausalLM") {
+    config.update(parse_json(R"({"hc_count": 2, "hc_lowrank": 16, "ple_layer_ids": [1], "heads_per_ngram": 2,
+                                 "ngram_vocab_size_base": 50, "eos_token_id": 0, "partial_rotary_factor": 0.25,
+                                 "indexer_n_heads": 2, "indexer_head_dim": 16, "indexer_budget": 24,
+                                 "indexer_compress_ratio": 4})",
+                             "Qwen4's settings"));
+  }
   config.update(parse_json(settings, "the test's settings"));
   return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);
 }

@@ -197,7 +197,8 @@ TEST_P(SameBitsWithDrafts, OfEachMethod) {
 // Full, windowed and latent attention, and both kinds of recurrence.
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithDrafts,
                          testing::Combine(testing::Values(kLlama, "DeepseekV4ForCausalLM", "GptOssForCausalLM",
-                                                          "Qwen3NextForCausalLM", "KimiLinearForCausalLM"),
+                                                          "Qwen3NextForCausalLM", "KimiLinearForCausalLM",
+                                                          "KimiK3ForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 // Among eight tokens a random drafter is often right.
@@ -233,7 +234,8 @@ TEST_P(SameBitsWithHiddenStates, OfEachMethod) {
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithHiddenStates,
                          testing::Combine(testing::Values("Qwen3_5ForCausalLM", "DeepseekV3ForCausalLM",
-                                                          "DeepseekV4ForCausalLM", "Glm4MoeForCausalLM"),
+                                                          "DeepseekV4ForCausalLM", "Glm4MoeForCausalLM",
+                                                          "Glm5NextForCausalLM", "Qwen4ExpForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 TEST(DraftModel, ThatIsTheTargetIsAlwaysRightAtAnyTemperature) {

@@ -8,7 +8,7 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Q
 from safetensors.torch import load_file, save_file
-from support import makers_models, oracle, plain_models
+from support import makers_models, oracle, plain_models, stream_models
 from support.adapters import adapt, served_logprobs
 from support.gguf_models import convert, convert_folder
 from support.paths import CHAT_MODEL, GPT2
@@ -27,7 +27,7 @@ FAMILIES = [
     for name in CONFIGS
 ]
 # llama.cpp has no OPT or MiMo, and takes these families' fused projections apart.
-NO_GGUF = ["OPTForCausalLM", "MiMoForCausalLM"]
+NO_GGUF = ["OPTForCausalLM", "MiMoForCausalLM", *stream_models.NOT_AS_GGUF]
 SPLIT_IN_GGUF = ["InternLM2ForCausalLM", "Qwen3NextForCausalLM"]
 # Every column count is a multiple of 256, which Hopper's own kernels need, and one is of several slices.
 WIDE = {"hidden_size": 256, "intermediate_size": 2304, "num_attention_heads": 4, "head_dim": 64}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Q
-from support import oracle
+from support import oracle, stream_models
 from support.gguf_models import convert_folder
 from support.random_models import CONFIGS, ENCODERS, PUBLISHED, random_model, save_model
 
@@ -17,6 +17,7 @@ LONGROPE = {"rope_type": "longrope", "short_factor": np.linspace(1, 2, 16).tolis
 
 # Quire reads these only from safetensors.
 NOT_AS_GGUF = ("OPTForCausalLM", "DistilBertModel", "ModernBertModel", "NomicBertModel", "GteModel")
+NOT_AS_GGUF += stream_models.NOT_AS_GGUF
 NOT_AS_GGUF += ("MPNetModel", "MiMoForCausalLM")  # llama.cpp has no converter for them.
 VARIANTS = {name: (name, {}) for name in CONFIGS | ENCODERS if name not in NOT_AS_GGUF} | {
     "llama-biases": ("LlamaForCausalLM", {"attention_bias": True, "mlp_bias": True}),

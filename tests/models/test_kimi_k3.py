@@ -1,4 +1,4 @@
-"""What is particular to Kimi-K3. test_oracle.py holds Quire to the plain PyTorch pass, and this holds that to mlx-lm."""
+"""What is particular to Kimi-K3. test_oracle.py holds Quire to the PyTorch pass, and this holds that to mlx-lm."""
 
 import json
 import os

@@ -24,7 +24,8 @@ DRAFT_VOCABULARY = 300
 def streams_of(target, tokens):
     """What enters each layer, what leaves the last, and that after the last norm."""
     streams = []
-    modules = [*target.model.layers, getattr(target.model, "hc_head", target.model.norm)]
+    last = next(name for name in ("hc_head", "hyper_connection_mixer", "norm") if hasattr(target.model, name))
+    modules = [*target.model.layers, getattr(target.model, last)]
     hooks = [module.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0][0])) for module in modules]
     normed = target.model(torch.tensor([tokens])).last_hidden_state[0]
     for hook in hooks:

@@ -44,6 +44,7 @@ TOWERS = {
     "Qwen3VLMoe": (DEEPSTACK, {}),
     "Qwen3_5": (QWEN3, {}),
     "Qwen3_5Moe": (QWEN3, {}),
+    "Qwen4Exp": (QWEN3, {}),
     "Gemma3": (SIGLIP, {"mm_tokens_per_image": 9}),
     "Gemma4": (GEMMA4, {}),
     "Gemma4Unified": ({"patch_size": 2, "pooling_kernel_size": 2, "mm_embed_dim": 72, "output_proj_dims": 72}, {}),
@@ -165,7 +166,7 @@ def _add_qwen(prompt, model):
         patches = torch.randn(frames, height, width, 3 * 2 * PATCH**2)
         by_block.append(patches.reshape(frames, height // 2, 2, width // 2, 2, -1).transpose(2, 3).flatten(0, 4))
         tokens = height * width // 4
-        has_timestamps = model.config.model_type.startswith("qwen3")
+        has_timestamps = model.config.model_type.startswith(("qwen3", "qwen4"))
         prompt.add_medium(patches, [tokens] * frames if has_timestamps else [tokens * frames], frames > 1)
     prompt.add_text(8)
     shapes = {

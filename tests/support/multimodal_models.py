@@ -15,6 +15,8 @@ MULTIMODAL = {
     "Qwen3VLMoe": ("Qwen3MoeForCausalLM", mrope(12, 10, 10)),
     "Qwen3_5": ("Qwen3_5ForCausalLM", mrope(4, 2, 2)),
     "Qwen3_5Moe": ("Qwen3_5MoeForCausalLM", mrope(4, 2, 2)),
+    "Qwen4Exp": ("Qwen4ExpForCausalLM", mrope(4, 2, 2, partial_rotary_factor=0.25)),
+    "Glm5Next": ("Glm5NextForCausalLM", {}),
     "Gemma3": ("Gemma3ForCausalLM", {}),
     "Gemma4": ("Gemma4ForCausalLM", {}),
     "Gemma4Unified": ("Gemma4ForCausalLM", {}),

@@ -248,8 +248,8 @@ def randomise(model, dtype="bfloat16"):
     for name, tensor in model.state_dict().items():
         if name.endswith("tid2eid"):  # Each token's experts, with repeats.
             tensor.random_(model.config.n_routed_experts)
-            continue
-        tensor.copy_(tensor.normal_(*_distribution(name, tensor)).to(getattr(torch, dtype)))
+        elif tensor.is_floating_point():
+            tensor.copy_(tensor.normal_(*_distribution(name, tensor)).to(getattr(torch, dtype)))
     return model.eval()
 
 

@@ -43,6 +43,7 @@ Json without_text_config(const Config& config) {
         if (std::ranges::count(ends, id) == 0) ends.push_back(id);
       }
       lifted["eos_token_id"] = ends;
+      lifted["text_eos_token_id"] = inner.integers("eos_token_id");  // Qwen4's arithmetic depends on it.
     }
   }
   return lifted;

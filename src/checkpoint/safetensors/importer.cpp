@@ -10,6 +10,7 @@
 #include "checkpoint/safetensors/experts.h"
 #include "checkpoint/safetensors/file.h"
 #include "checkpoint/safetensors/layouts.h"
+#include "checkpoint/safetensors/ngram_shards.h"
 #include "checkpoint/safetensors/sharded_scales.h"
 #include "checkpoint/safetensors/tensors.h"
 #include "checkpoint/source.h"
@@ -36,6 +37,7 @@ class SafetensorsImporter final : public Importer {
   TensorPtr matrix(TensorStore& store, const std::string& name, int64_t rows, int64_t columns,
                    MatrixRole role) const override {
     if (TensorPtr heads = take_sharded_heads(store, name, rows, columns, config_, quantization_)) return heads;
+    if (TensorPtr shard = safetensors::take_quantized_ngram_shard(store, name, rows, columns)) return shard;
     const std::optional<StackedExpert> expert = StackedExpert::find(store, name);
     if (!expert) return plain_matrix(store, name, rows, columns, role == MatrixRole::transposed_projection);
     TensorStore own = expert->take(store);

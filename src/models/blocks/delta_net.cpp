@@ -3,8 +3,17 @@
 #include <cmath>
 
 #include "base/checked.h"
+#include "models/blocks/settings.h"
 
 namespace quire {
+
+bool layer_is_linear(const Config& config, int layer, bool otherwise) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  for (const char* sparse : {"deepseek_sparse_attention", "qwen_sparse_attention", "indexed_attention"}) {
+    if (layer < std::ssize(types) && types[layer] == sparse) return false;
+  }
+  return layer_is(config, layer, "linear_attention", otherwise);
+}
 
 Value short_convolution(Value x, WeightVector weights, WeightVector bias, Activation activation) {
   constexpr int kChannels = ShortConvolution::kChannels;

@@ -4,6 +4,10 @@
 
 namespace quire {
 
+// Whether `layer_types` calls the layer "linear_attention" rather than any of the names that configs give to attention
+// over chosen keys; `otherwise` where there is no such list.
+bool layer_is_linear(const Config& config, int layer, bool otherwise);
+
 // A causal convolution of each column over its last few inputs, and then SiLU or nothing. `weights` is [column][tap].
 Value short_convolution(Value x, WeightVector weights, WeightVector bias = {},
                         Activation activation = Activation::silu);

@@ -55,7 +55,8 @@ Value attend_to_chosen(SparseAttention op, const Choice& choice) {
          "the config's indexer makes {} choices for {} KV heads; Quire has one, or one for each", choice.choices,
          cache.kv_heads);
   }
-  checked_mul(checked_add(choice.keys.width(), 2, "the indexer's choice"), choice.run, "the keys that are chosen");
+  const int count = choice.keys.id == kNoValue ? 0 : choice.keys.width();
+  checked_mul(checked_add(count, 2, "the indexer's choice"), choice.run, "the keys that are chosen");
   op.choices = choice.choices;
   op.run = choice.run;
   op.tail = choice.tail;

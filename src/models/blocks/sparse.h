@@ -9,7 +9,7 @@ namespace quire {
 
 // The keys that each token attends to. See SparseAttention for the settings.
 struct Choice {
-  Value keys;
+  Value keys;  // With no id, all are chosen.
   int choices = 1;
   int run = 1;
   bool tail = false;

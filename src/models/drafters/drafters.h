@@ -30,4 +30,8 @@ RecordedDrafter append_deepseek_v4_mtp(Program& target, Checkpoint& checkpoint, 
 RecordedDrafter append_eagle3(Program& target, Checkpoint& checkpoint, const Numerics& numerics);
 RecordedDrafter append_dflash(Program& target, Checkpoint& checkpoint, const Numerics& numerics);
 
+// append_mtp for Qwen4. `config` has the family's defaults.
+RecordedDrafter append_qwen4_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics,
+                                 const Config& config);
+
 }  // namespace quire

@@ -25,6 +25,7 @@ constexpr Predictor kPredictors[] = {
     {deepseek_v3, deepseek_v3_further},
     {deepseek_v32, deepseek_v32_further},
     {glm4_moe, glm4_moe_further},
+    {glm5_next, glm5_next_further},
     {qwen3_5, qwen3_5_further, 1},
     {qwen3_5_moe, qwen3_5_moe_further, 1},
     {qwen3_next, qwen3_5_moe_further, 1},
@@ -72,10 +73,11 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   const Family& family = family_of(checkpoint.config());
   const Config config = with_defaults(checkpoint.config(), family);
   if (family.record == deepseek_v4) return append_deepseek_v4_mtp(target, checkpoint, numerics, config);
+  if (family.record == qwen4_exp) return append_qwen4_mtp(target, checkpoint, numerics, config);
   const Predictor* predictor = std::ranges::find(kPredictors, family.record, &Predictor::family);
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,
-         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next, Qwen3.5, DeepSeek V3, GLM's mixtures, "
+         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next and later, DeepSeek V3, GLM's mixtures, "
          "MiMo, Step, Hy3 and Ling 3",
          family.architecture);
   }

@@ -1,5 +1,7 @@
 // Qwen2 to Qwen3.6: dense, mixtures, and hybrids with a gated delta net.
 
+#include "models/families/qwen.h"
+
 #include "base/checked.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/delta_net.h"
@@ -8,18 +10,7 @@
 #include "models/family.h"
 
 namespace quire {
-namespace {
-
-// Qwen's configs name a window whether or not any layer uses it.
-Decoder::Block windowed_attention(const Decoder& d, AttentionOptions options, int first_sliding) {
-  require_setting(d.config, "dual_chunk_attention_config", "null");
-  return [&d, options, first_sliding](const Scope& layer, int index, Value x) mutable {
-    const bool slides =
-        d.config.flag("use_sliding_window", false) && d.config.has("sliding_window") && index >= first_sliding;
-    options.retention = d.window_if(layer_is(d.config, index, "sliding_attention", slides));
-    return attention(layer["self_attn"], x, options);
-  };
-}
+namespace qwen {
 
 AttentionOptions normed_heads(const Decoder& d) {
   AttentionOptions options = d.rotating_heads();
@@ -43,12 +34,6 @@ Decoder::Block mixture_block(const Decoder& d, bool has_shared_expert, bool norm
   };
 }
 
-// Qwen3-Next has a setting, which Qwen3.5 lacks.
-Decoder::Block hybrid_mixture_block(const Decoder& d) {
-  const bool is_next = family_of(d.config).record == qwen3_next;
-  return mixture_block(d, true, !is_next || d.config.flag("norm_topk_prob", false));
-}
-
 // Each head's rows of q_proj are its query's, then those of a gate on its output.
 Value gated_attention(const Scope& scope, Value x, const AttentionOptions& options) {
   const int size = options.head_size;
@@ -63,7 +48,7 @@ Value gated_attention(const Scope& scope, Value x, const AttentionOptions& optio
 }
 
 // Qwen3-Next interleaves the projections by key head.
-Value delta_net(const Decoder& d, const Scope& scope, Value x, bool is_interleaved) {
+Value delta_net(const Decoder& d, const Scope& scope, Value x, bool is_interleaved, Activation gating) {
   constexpr std::string_view kWhat = "the width of the linear heads";
   const Config& c = d.config;
   DeltaInputs in{.key_heads = c.size("linear_num_key_heads"), .value_heads = c.size("linear_num_value_heads")};
@@ -95,7 +80,28 @@ Value delta_net(const Decoder& d, const Scope& scope, Value x, bool is_interleav
   in.key = mixed.columns(keys, keys);
   in.value = mixed.columns(2 * keys, values);
   const Value normed = norm(scope["norm"], delta_rule(scope, in), {.epsilon = d.style.epsilon}, in.value_heads);
-  return linear(scope["out_proj"], gated(Activation::silu, gate, normed), x.width());
+  return linear(scope["out_proj"], gated(gating, gate, normed), x.width());
+}
+
+}  // namespace qwen
+
+namespace {
+
+// Qwen's configs name a window whether or not any layer uses it.
+Decoder::Block windowed_attention(const Decoder& d, AttentionOptions options, int first_sliding) {
+  require_setting(d.config, "dual_chunk_attention_config", "null");
+  return [&d, options, first_sliding](const Scope& layer, int index, Value x) mutable {
+    const bool slides =
+        d.config.flag("use_sliding_window", false) && d.config.has("sliding_window") && index >= first_sliding;
+    options.retention = d.window_if(layer_is(d.config, index, "sliding_attention", slides));
+    return attention(layer["self_attn"], x, options);
+  };
+}
+
+// Qwen3-Next has a setting, which Qwen3.5 lacks.
+Decoder::Block hybrid_mixture_block(const Decoder& d) {
+  const bool is_next = family_of(d.config).record == qwen3_next;
+  return qwen::mixture_block(d, true, !is_next || d.config.flag("norm_topk_prob", false));
 }
 
 Value hybrid(Builder& b, const Config& c, bool is_mixture, bool is_interleaved) {
@@ -104,20 +110,20 @@ Value hybrid(Builder& b, const Config& c, bool is_mixture, bool is_interleaved) 
   require_setting(c, "output_gate_type", R"("swish")");
   Decoder d(b, c);
   d.style.offset = 1;
-  const AttentionOptions options = normed_heads(d);
+  const AttentionOptions options = qwen::normed_heads(d);
   const auto mix = [&](const Scope& layer, int index, Value x) {
     const bool is_linear =
         layer_is(c, index, "linear_attention", (index + 1) % c.size("full_attention_interval", 4) != 0);
-    return is_linear ? delta_net(d, layer["linear_attn"], x, is_interleaved)
-                     : gated_attention(layer["self_attn"], x, options);
+    return is_linear ? qwen::delta_net(d, layer["linear_attn"], x, is_interleaved)
+                     : qwen::gated_attention(layer["self_attn"], x, options);
   };
   return d.run(mix, is_mixture ? hybrid_mixture_block(d) : d.mlp_block());
 }
 
 Value further_layer(const Decoder& d, const Scope& layer, Value x, const Decoder::Block& feed) {
-  const AttentionOptions options = normed_heads(d);
+  const AttentionOptions options = qwen::normed_heads(d);
   const auto mix = [&](const Scope& own, int /*index*/, Value in) {
-    return gated_attention(own["self_attn"], in, options);
+    return qwen::gated_attention(own["self_attn"], in, options);
   };
   return d.run_layer(layer, d.layers - 1, x, mix, feed);
 }
@@ -134,12 +140,13 @@ Value qwen2(Builder& b, const Config& c) {
 
 Value qwen3(Builder& b, const Config& c) {
   const Decoder d(b, c);
-  return d.run(windowed_attention(d, normed_heads(d), count(c, "max_window_layers", 28)), d.mlp_block());
+  return d.run(windowed_attention(d, qwen::normed_heads(d), count(c, "max_window_layers", 28)), d.mlp_block());
 }
 
 Value qwen3_moe(Builder& b, const Config& c) {
   const Decoder d(b, c);
-  return d.run(windowed_attention(d, normed_heads(d), 0), mixture_block(d, false, c.flag("norm_topk_prob", false)));
+  return d.run(windowed_attention(d, qwen::normed_heads(d), 0),
+               qwen::mixture_block(d, false, c.flag("norm_topk_prob", false)));
 }
 
 Value qwen3_next(Builder& b, const Config& c) { return hybrid(b, c, true, true); }

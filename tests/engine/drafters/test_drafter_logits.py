@@ -16,6 +16,7 @@ from support.makers_drafters import MODULES, MakersMtp
 from support.makers_models import MAKERS_MIMO_V2
 from support.paths import BUILD
 from support.random_models import random_model, save_model
+from support.stream_drafters import Glm5NextMtp, Qwen4Mtp
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(3, 331, 400).tolist()
@@ -52,6 +53,14 @@ def mtp_deepseek_v4(folder, **options):
     drafter = DeepseekV4Mtp(target)
     config = {"method": "mtp", "num_speculative_tokens": DRAFTS}
     return Setup(target, drafter, drafter.save(folder / "whole", **options), config)
+
+
+def mtp_of_streams(drafter_class):
+    def make(folder):
+        drafter = drafter_class()
+        return Setup(drafter.target, drafter, drafter.save(folder), {"method": "mtp", "num_speculative_tokens": DRAFTS})
+
+    return make
 
 
 def eagle3_of_its_makers(folder):
@@ -111,6 +120,8 @@ SETUPS = {
     "mtp-deepseek-v3": mtp("DeepseekV3ForCausalLM"),
     "mtp-glm": mtp("Glm4MoeForCausalLM"),
     **{f"mtp-{name.removesuffix('ForCausalLM')}": mtp(name) for name in MODULES},
+    "mtp-glm5.3": mtp_of_streams(Glm5NextMtp),
+    "mtp-qwen4": mtp_of_streams(Qwen4Mtp),
     "mtp-qwen3.5-gguf": mtp("Qwen3_5ForCausalLM", "gguf"),
     "mtp-glm-gguf": mtp("Glm4MoeForCausalLM", "gguf"),
     "mtp-deepseek-v3-gguf-apart": mtp("DeepseekV3ForCausalLM", "apart"),
