@@ -46,6 +46,10 @@ class KernelTarget {
   virtual std::span<const KernelRow> kernels() const = 0;
   // What one page's tokens take in a cache. A multiple of 64.
   virtual size_t page_bytes(const CacheInfo& cache) const = 0;
+  // What each piece of one of Program::states takes. A kernel may keep more there than the state's own numbers.
+  virtual size_t piece_bytes(const Program& program, int state) const {
+    return sizeof(float) * static_cast<size_t>(program.state(state).piece_floats);
+  }
   // Device memory that is neither the arena nor any kernel's: for batches, sampling and the driver.
   virtual size_t overhead_bytes(const Program& program, const CompileOptions& options, int state_pages) const = 0;
 };

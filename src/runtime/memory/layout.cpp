@@ -111,7 +111,7 @@ ProgramLayout lay_out(const Program& program, const KernelTarget& target) {
   layout.entries = entry_points(program);
   layout.kernels = choose_kernels(program, target);
   layout.arena = lay_out_arena(program, find_lifetimes(program, layout));
-  layout.pages = lay_out_pages(program, [&](const CacheInfo& cache) { return target.page_bytes(cache); });
+  layout.pages = lay_out_pages(program, target);
   return layout;
 }
 

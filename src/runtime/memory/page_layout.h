@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "program/program.h"
@@ -23,7 +22,9 @@ struct PageLayout {
   std::vector<std::vector<StatePiece>> state_pieces;  // [state][piece]
 };
 
-// `bytes_of` gives what one page's tokens take in a cache. If it is a multiple of 64, so is every offset.
-PageLayout lay_out_pages(const Program& program, const std::function<size_t(const CacheInfo&)>& bytes_of);
+class KernelTarget;
+
+// Every offset is a multiple of 64.
+PageLayout lay_out_pages(const Program& program, const KernelTarget& target);
 
 }  // namespace quire
