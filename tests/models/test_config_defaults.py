@@ -124,6 +124,10 @@ def check_attention(model, recorded):
         layers = [(layer.attn.head_dim, layer.attn.sliding_window or 0) for layer in model.layers]
         assert [(ours["head_size"], ours["reach"]) for ours in recorded] == layers
         return
+    if model.config.model_type == "mpnet":  # Its layers state no scale either.
+        sizes = [layer.attention.attn.attention_head_size for layer in model.encoder.layer]
+        assert [(ours["head_size"], ours["scale"]) for ours in recorded] == [(n, pytest.approx(n**-0.5)) for n in sizes]
+        return
     layers = [
         module for module in model.modules() if hasattr(module, "scaling") or hasattr(module, "scale_attn_weights")
     ]
@@ -145,10 +149,9 @@ def check_rotations(model, recorded):
     tables = {name: table for name, table in rotary.named_buffers() if "original" not in name}
     assert tables
     for name, table in tables.items():
-        expected = {
-            "frequencies": pytest.approx(table.tolist(), rel=1e-5),
-            "scale": pytest.approx(getattr(rotary, name.replace("inv_freq", "attention_scaling")), rel=1e-6),
-        }
+        scale = getattr(rotary, name.replace("inv_freq", "attention_scaling"))
+        scale = model.config.rope_parameters.get("short_mscale", scale)  # Phi-MoE applies this one instead.
+        expected = {"frequencies": pytest.approx(table.tolist(), rel=1e-5), "scale": pytest.approx(scale, rel=1e-6)}
         assert expected in recorded, name
 
 
@@ -162,6 +165,7 @@ def check_routes(model, recorded):
         usual = model.config.model_type not in ("llama4_text", "deepseek_v2")
         assert ours["normalise"] == bool(getattr(router, "norm_topk_prob", usual))
         scale = getattr(router, "routed_scaling_factor", getattr(model.config, "moe_routed_scaling_factor", 1))
+        scale = getattr(router, "router_scaling_factor", getattr(model.config, "moe_router_scaling_factor", scale))
         assert ours["scale"] == pytest.approx(scale, rel=1e-6)
 
 
@@ -241,6 +245,9 @@ def test_a_published_config(path, quire, tried):
         assert (
             quire(config)["attention"][0]["group"] == config["num_attention_heads"] // config["multi_query_group_num"]
         )
+    elif config["model_type"] == "step3p7" and "text_config" not in config:  # transformers would read none of it.
+        text = {key: value for key, value in config.items() if key != "quantization_config"}
+        check_against_modules(text_model(resolve({"model_type": "step3p7", "text_config": text})), quire(config))
     else:
         check_config(quire, config, tried)
 
