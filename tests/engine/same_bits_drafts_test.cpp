@@ -198,7 +198,8 @@ TEST_P(SameBitsWithDrafts, OfEachMethod) {
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithDrafts,
                          testing::Combine(testing::Values(kLlama, "DeepseekV4ForCausalLM", "GptOssForCausalLM",
                                                           "Qwen3NextForCausalLM", "KimiLinearForCausalLM",
-                                                          "KimiK3ForCausalLM"),
+                                                          "KimiK3ForCausalLM", "GlmMoeDsaForCausalLM",
+                                                          "MiniMaxM3VLForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 // Among eight tokens a random drafter is often right.

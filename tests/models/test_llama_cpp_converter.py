@@ -7,6 +7,7 @@ import tokenizers
 from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
 from support.makers_models import MAKERS_MIMO_V2
+from support.sparse_models import publish_minimax_m3
 from test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
 
 pytestmark = pytest.mark.long
@@ -40,6 +41,8 @@ def as_published(folder, architecture):
         tensors = load_file(folder / "model.safetensors")
         tensors = {name.replace("layers.0.block_sparse_moe", "layers.0.mlp"): value for name, value in tensors.items()}
         save_file(tensors, folder / "model.safetensors")
+    if architecture == "MiniMaxM3VLForCausalLM":
+        publish_minimax_m3(folder)
     # Some conversions count the tokens.
     words = {f"t{index}": index for index in range(331)}
     tokenizers.Tokenizer(tokenizers.models.BPE(words, [])).save(str(folder / "tokenizer.json"))

@@ -83,6 +83,8 @@ class Mtp(Chain):
         self.target = target
         self.is_qwen = target.config.model_type.startswith("qwen")
         one = {"layer_types": ["full_attention"]} if self.is_qwen else {"first_k_dense_replace": 0}
+        if hasattr(target.config, "indexer_types"):
+            one["indexer_types"] = ["full"]
         self.inner = random_model(type(target).__name__, seed=1, num_hidden_layers=1, **one)
         size = target.config.hidden_size
         self.own = _random({"enorm": [size], "hnorm": [size], "eh_proj": [size, 2 * size]})

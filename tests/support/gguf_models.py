@@ -10,7 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Q
 from safetensors.numpy import load_file
 
-from support import deepseek_v4_models, gguf_mixtures
+from support import deepseek_v4_models, gguf_mixtures, sparse_models
 from support.gguf_files import LLAMA_KEYS, interleave_heads, quantize, write_gguf
 from support.kimi_k3_gguf import as_kimi_linear
 
@@ -25,6 +25,9 @@ ARCHITECTURES = {
     "Qwen3_5": "qwen35",
     "Qwen3_5Moe": "qwen35moe",
     "MiniMaxM2": "minimax-m2",
+    "MiniMaxM3VL": "minimax-m3",
+    "DeepseekV32": "deepseek32",
+    "GlmMoeDsa": "glm-dsa",
     "GptOss": "gpt-oss",
     "MiMoV2Flash": "mimo2",
     "Step3p5": "step35",
@@ -93,6 +96,7 @@ OWN_NAMES = {
     "experts.down_proj_bias": "ffn_down_exps.bias",
     "experts.e_score_correction.bias": "exp_probs_b.bias",
     "self_attn.g_proj.weight": "attn_gate.weight",
+    **sparse_models.GGUF_NAMES,
 }
 
 
@@ -179,6 +183,8 @@ def _keys(architecture, c):
         keys |= _latent_keys(architecture, c)
     if architecture in ("deepseek2", "mistral4", "glm4moe"):
         keys["expert_weights_norm"] = c["norm_topk_prob"]
+    if architecture in sparse_models.GGUF_ARCHITECTURES:
+        keys |= sparse_models.gguf_keys(c)
     if "mlp_layer_types" in c:
         keys["leading_dense_block_count"] = c["mlp_layer_types"].count("dense")
     if architecture in HYBRIDS:
@@ -269,6 +275,8 @@ def _pieces(architecture, c, name, tensor):
             return {name: tensor}
         halves = (tensor[:, 0::2], tensor[:, 1::2]) if architecture == "gpt-oss" else np.split(tensor, 2, axis=1)
         return {f"{stem}.gate_proj.{part}": halves[0], f"{stem}.up_proj.{part}": halves[1]}
+    if architecture == "minimax-m3":
+        return sparse_models.unfused(name.replace(".indexer.", ".index_"), tensor)
     if architecture == "kimi-linear":
         # transformers saves the dense layers' MLPs under the mixture's name.
         return {re.sub(r"block_sparse_moe(?=\.\w+_proj)", "mlp", name): tensor}
@@ -280,7 +288,7 @@ def _pieces(architecture, c, name, tensor):
 
 
 def _rearranged(architecture, c, name, tensor):
-    adds_one = architecture in ("gemma", "gemma2", "gemma3", *HYBRIDS) and "linear_attn" not in name
+    adds_one = architecture in ("gemma", "gemma2", "gemma3", "minimax-m3", *HYBRIDS) and "linear_attn" not in name
     if adds_one and name.endswith("norm.weight"):
         return tensor + 1
     if architecture in INTERLEAVED and re.search(r"\.[qk]_proj\.", name):
@@ -297,7 +305,7 @@ def _gguf_name(architecture, name, layers):
     for ending, own in OWN_NAMES.items():
         if name.endswith(f".{ending}"):
             return f"blk.{re.search(r'[0-9]+', name)[0]}.{own}"
-    known = {"laguna": "dots1"}.get(architecture, architecture)
+    known = {"laguna": "dots1", "deepseek32": "deepseek2", "minimax-m3": "dots1"}.get(architecture, architecture)
     member = next(member for member, spelling in gguf.MODEL_ARCH_NAMES.items() if spelling == known)
     name = name.removeprefix("transformer.") if architecture == "chatglm" else name
     found = gguf.get_tensor_name_map(member, layers).get_name(name, try_suffixes=(".weight", ".bias"))

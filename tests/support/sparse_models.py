@@ -36,6 +36,13 @@ _MAKERS_INDEXER_KEYS = {
 }
 
 
+def unfused(name, tensor):
+    if not name.endswith("gate_up_proj.weight"):
+        return {name: tensor}
+    halves = zip(("gate", "up"), np.split(tensor, 2), strict=True)
+    return {name.replace("gate_up", part): half for part, half in halves}
+
+
 def _minimax_tensors(name, tensor):
     """What the maker stores in place of one of transformers' tensors."""
     name = name.replace(".indexer.", ".index_").replace("mlp.gate.e_score", "mlp.e_score")
@@ -46,13 +53,10 @@ def _minimax_tensors(name, tensor):
     if name.endswith("experts.gate_up_proj"):
         halves = zip(("w1", "w3"), np.split(tensor, 2, axis=1), strict=True)
         return {f"{stem}.{index}.{part}.weight": own for part, half in halves for index, own in enumerate(half)}
-    if "gate_up_proj" in name:
-        halves = zip(("gate", "up"), np.split(tensor, 2), strict=True)
-        return {name.replace("gate_up", part): half for part, half in halves}
-    return {name: tensor}
+    return unfused(name, tensor)
 
 
-def minimax_m3_as_published(config, tensors):
+def _minimax_m3_as_published(config, tensors):
     config = config | {"architectures": ["MiniMaxM3SparseForCausalLM"], "hidden_act": "swigluoai"}
     config |= {"n_shared_experts": 1, "scoring_func": "sigmoid"}
     config["moe_layer_freq"] = [int(kind == "sparse") for kind in config.pop("mlp_layer_types")]
@@ -65,10 +69,13 @@ def minimax_m3_as_published(config, tensors):
 def publish_minimax_m3(folder):
     """Rewrites a float32 checkpoint."""
     config, weights = folder / "config.json", folder / "model.safetensors"
-    settings, tensors = minimax_m3_as_published(json.loads(config.read_text()), load_file(weights))
+    settings, tensors = _minimax_m3_as_published(json.loads(config.read_text()), load_file(weights))
     config.write_text(json.dumps(settings))
     save_file(tensors, weights)
     return folder
+
+
+GGUF_ARCHITECTURES = ("deepseek32", "glm-dsa", "minimax-m3")
 
 
 def gguf_keys(c):

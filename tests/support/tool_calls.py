@@ -100,6 +100,8 @@ REPLIES = {
     '<function name="now"></function>',
     "minimax_m2": '<minimax:tool_call>\n<invoke name="weather">\n<parameter name="city">Tromsø</parameter>\n'
     '<parameter name="days">3</parameter>\n</invoke>\n<invoke name="now">\n</invoke>\n</minimax:tool_call>',
+    "minimax_m3": '<tool_call>\n<invoke name="weather"><city>Tromsø</city><days>3</days></invoke>\n'
+    '<invoke name="now"></invoke>\n</tool_call>'.replace("<", "]<]minimax[>[<"),
     "mistral": f"[TOOL_CALLS]weather[ARGS]{_ARGUMENTS}[TOOL_CALLS]now[ARGS]{{}}",
     "nemotron_json": f"<TOOLCALL>{_LIST}</TOOLCALL>",
     "olmo3": '<function_calls>weather(city="Tromsø", days=3)\nnow()</function_calls>',

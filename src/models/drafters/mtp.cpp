@@ -77,7 +77,8 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   const Predictor* predictor = std::ranges::find(kPredictors, family.record, &Predictor::family);
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,
-         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next and later, DeepSeek V3, GLM's mixtures, "
+         "the method is mtp, which {} lacks; Quire has it for Qwen3-Next and later, DeepSeek V3 and later, "
+         "GLM's mixtures, "
          "MiMo, Step, Hy3 and Ling 3",
          family.architecture);
   }

@@ -8,6 +8,7 @@
 #include "checkpoint/deepseek/weights.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/deepseek_template.h"
+#include "text/chat/deepseek_v32_template.h"
 #include "text/chat/kimi_k3_template.h"
 #include "text/chat/rerank_template.h"
 
@@ -53,6 +54,18 @@ std::string read_template(const fs::path& path) {
   return source;
 }
 
+// Some makers define their prompts in Python alone.
+TemplateSources or_built_in(TemplateSources own, const Checkpoint& checkpoint) {
+  const std::pair<std::string_view, std::string (*)()> built_in[] = {
+      {"DeepseekV32ForCausalLM", deepseek_v32_template}, {"KimiK3ForConditionalGeneration", kimi_k3_template}};
+  if (!own.empty()) return own;
+  if (deepseek::is_v4(checkpoint.config())) return {{"default", deepseek_v4_template()}};
+  for (const auto& [architecture, source] : built_in) {
+    if (std::ranges::count(checkpoint.config().texts("architectures"), architecture) > 0) own["default"] = source();
+  }
+  return own;
+}
+
 }  // namespace
 
 TemplateSources find_chat_templates(const fs::path& folder) {
@@ -71,15 +84,7 @@ TemplateSources find_chat_templates(const fs::path& folder) {
 
 TemplateSources find_chat_templates(const Checkpoint& checkpoint) {
   const Json* metadata = checkpoint.gguf_metadata();
-  if (!metadata) {
-    TemplateSources sources = find_chat_templates(checkpoint.folder());
-    if (sources.empty() && deepseek::is_v4(checkpoint.config())) sources["default"] = deepseek_v4_template();
-    const std::vector<std::string> architectures = checkpoint.config().texts("architectures");
-    if (sources.empty() && std::ranges::count(architectures, "KimiK3ForConditionalGeneration") > 0) {
-      sources["default"] = kimi_k3_template();
-    }
-    return sources;
-  }
+  if (!metadata) return or_built_in(find_chat_templates(checkpoint.folder()), checkpoint);
   if (const Json* wording = find_member(*metadata, kRerankTemplateKey)) {
     return {{"default", rerank_template(source_in(wording, kRerankTemplateKey))}};
   }
@@ -90,7 +95,7 @@ TemplateSources find_chat_templates(const Checkpoint& checkpoint) {
     const std::string& source = source_in(&value, key);
     if (!source.empty()) sources[key.starts_with(kNamed) ? key.substr(kNamed.size()) : "default"] = source;
   }
-  return sources;
+  return or_built_in(std::move(sources), checkpoint);
 }
 
 TemplateSources choose_chat_templates(const std::string& flag, TemplateSources own) {

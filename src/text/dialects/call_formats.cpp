@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "text/dialects/cursor.h"
+#include "text/dialects/element_style.h"
 #include "text/dialects/literal_reader.h"
 #include "text/dialects/tool_index.h"
 
@@ -92,6 +93,11 @@ Json CallFormats::arguments(std::string_view name, Json schema) const {
   Json format = node("json_schema", "json_schema", std::move(schema));
   format["title"] = fmt::format("tool '{}'", name);
   if (dialect_.writes_json()) return format;
+  if (!dialect_.marker.empty()) {
+    Json style = element_style(dialect_, name, format["json_schema"]);
+    format["style"] = std::move(style);
+    return format;
+  }
   Json& style = format["style"];
   if (!dialect_.quote.empty()) {
     style["quote"] = dialect_.quote;

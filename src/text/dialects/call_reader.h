@@ -31,5 +31,7 @@ std::unique_ptr<CallReader> make_envelope_reader(const ToolDialect& dialect, con
                                                  const ToolIndex& tools);
 std::unique_ptr<CallReader> make_tagged_reader(const ToolDialect& dialect, const CallForm& form,
                                                const ParameterTypes& types);
+std::unique_ptr<CallReader> make_element_reader(const ToolDialect& dialect, const CallForm& form,
+                                                const ParameterTypes& types);
 
 }  // namespace quire::dialects

@@ -59,6 +59,7 @@ class Writer {
   void arguments(const Json& object) {
     if (form_.codec == Codec::object) return literal(object);
     if (form_.codec == Codec::envelope) return envelope(object);
+    if (form_.codec == Codec::elements) return elements(object);
     std::string_view separator;
     for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
       if (form_.codec == Codec::tagged) {
@@ -92,6 +93,22 @@ class Writer {
     }
     marker(is_cdata ? kCdataClose : edge);
     marker(dialect_.value_end);
+  }
+
+  // The content of an element. As in the template, a member that is null is left out.
+  void elements(const Json& value) {
+    if (value.is_string()) return input(value.get_ref<const std::string&>());
+    if (!value.is_structured()) return input(dump_json(value));
+    for (const auto& [key, inner] : value.items()) {
+      if (value.is_object() && inner.is_null()) continue;
+      const auto tag = [&, name = value.is_object() ? key : std::string(kItemName)](std::string_view opening) {
+        marker(dialect_.marker);
+        input(fmt::format("{}{}>", opening, name));
+      };
+      tag("<");
+      elements(inner);
+      tag("</");
+    }
   }
 
   // JSON with the spaces that templates give it, or the dialect's variant of that.

@@ -21,6 +21,7 @@ enum class Codec {
   envelope,  // {"name": "f", "arguments": {"city": "Oslo"}}
   keywords,  // city="Oslo")
   tagged,    // <parameter=city>Oslo</parameter>
+  elements,  // <cities><item>Oslo</item></cities>
 };
 
 // The calls of one message: open, then head, arguments and tail for each with a separator between, then close.
@@ -65,8 +66,13 @@ struct ToolDialect {
   bool value_on_own_line = false;  // One newline on each side of a value is not part of it.
   bool xml_escapes = false;        // A value is a CDATA section or has entities.
 
+  // For Codec::elements: it stands before every tag.
+  std::string_view marker;
+
   // Whether values come with their types. Elsewhere the tool's schema decides them.
-  bool writes_json() const { return key.empty() && quote.empty() && forms[0].codec != Codec::keywords; }
+  bool writes_json() const {
+    return key.empty() && quote.empty() && marker.empty() && forms[0].codec != Codec::keywords;
+  }
 };
 
 struct ReasoningFormat {
@@ -93,6 +99,7 @@ std::span<const ReasoningFormat> reasoning_formats();
 // For a model whose template shows no tools, so that the system message has to teach it a dialect.
 const ToolDialect& generic_dialect();
 
+inline constexpr std::string_view kItemName = "item";  // Under Codec::elements.
 inline constexpr std::string_view kCdataOpen = "<![CDATA[";
 inline constexpr std::string_view kCdataClose = "]]>";
 

@@ -23,7 +23,7 @@ class ReplyParser::State {
  public:
   State(const ReplyFormat& format, ReasoningStart start, const Json* tools, bool continues)
       : dialect_(format.tools()), reasoning_(format.reasoning()) {
-    if (dialect_ != nullptr) tools_ = dialects::index_tools(tools, !dialect_->writes_json());
+    if (dialect_ != nullptr) tools_ = dialects::index_tools(tools, !dialect_->writes_json(), !dialect_->marker.empty());
     if (tools_.empty()) dialect_ = nullptr;
     if (dialect_ != nullptr) {
       framing_ = dialect_->framing;
@@ -248,6 +248,8 @@ class ReplyParser::State {
     if (form.codec == Codec::tagged) {
       const Lookahead key = Lookahead(next).pattern(dialects::first_tag(dialect_->key));
       next = key.matched() || key.waits() ? key : next.pattern(dialects::first_tag(form.tail));
+    } else if (form.codec == Codec::elements) {
+      next.literal(dialect_->marker);
     } else if (form.codec != Codec::keywords) {
       next.before_any("{");
     }
@@ -290,8 +292,9 @@ class ReplyParser::State {
       const auto tool = tools_.find(match.name);
       const dialects::ParameterTypes& types = tool == tools_.end() ? kUnknownTool : tool->second;
       call_ = {.name = std::string(match.name), .certain = true};
-      reader_ = form_->codec == Codec::tagged ? dialects::make_tagged_reader(*dialect_, *form_, types)
-                                              : dialects::make_literal_reader(*dialect_, *form_, types);
+      reader_ = form_->codec == Codec::elements ? dialects::make_element_reader(*dialect_, *form_, types)
+                : form_->codec == Codec::tagged ? dialects::make_tagged_reader(*dialect_, *form_, types)
+                                                : dialects::make_literal_reader(*dialect_, *form_, types);
     }
     place_ = Place::arguments;
     return Found::yes;

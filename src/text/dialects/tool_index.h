@@ -28,10 +28,32 @@ struct Function {
 // The functions among tools in OpenAI's chat shape.
 std::vector<Function> list_functions(const Json& tools);
 
+// Somewhere that a value stands in a tool's arguments. The numbers are indices of other places.
+struct Place {
+  Types types = kAnyType;
+  std::map<std::string, size_t, std::less<>> members;
+  size_t others = 0;
+  size_t items = 0;
+
+  size_t member(std::string_view key) const {
+    const auto found = members.find(key);
+    return found == members.end() ? others : found->second;
+  }
+  // Whether an element that holds an item is an array here, rather than an object with a member of that name.
+  bool has_lists() const;
+};
+
+// The first place is that of a value of which nothing is known, and the second that of the arguments.
+std::vector<Place> find_places(const Json& parameters);
+
 struct ParameterTypes {
+  static constexpr size_t kArguments = 1;
+
   std::map<std::string, Types, std::less<>> declared;
   Types others = kAnyType;
+  std::vector<Place> places;  // Only where they were asked for.
 
+  const Place& place(size_t index) const;
   Types of(std::string_view key) const {
     const auto found = declared.find(key);
     return found == declared.end() ? others : found->second;
@@ -40,6 +62,6 @@ struct ParameterTypes {
 
 // By function name. Without `with_types` the entries are empty.
 using ToolIndex = std::map<std::string, ParameterTypes, std::less<>>;
-ToolIndex index_tools(const Json* tools, bool with_types);
+ToolIndex index_tools(const Json* tools, bool with_types, bool with_places = false);
 
 }  // namespace quire::dialects

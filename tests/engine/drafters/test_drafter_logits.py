@@ -118,6 +118,8 @@ SETUPS = {
     "mtp-qwen3.5-moe": mtp("Qwen3_5MoeForCausalLM"),
     "mtp-qwen3-next": mtp("Qwen3NextForCausalLM"),
     "mtp-deepseek-v3": mtp("DeepseekV3ForCausalLM"),
+    "mtp-glm-5": mtp("GlmMoeDsaForCausalLM"),
+    "mtp-deepseek-v3.2-gguf": mtp("DeepseekV32ForCausalLM", "gguf"),
     "mtp-glm": mtp("Glm4MoeForCausalLM"),
     **{f"mtp-{name.removesuffix('ForCausalLM')}": mtp(name) for name in MODULES},
     "mtp-glm5.3": mtp_of_streams(Glm5NextMtp),

@@ -21,9 +21,9 @@ inline LoadedModel load_on_two_ranks(std::string_view architecture, const ModelS
   return load_on_ranks(architecture, shape, encoding, std::move(options));
 }
 
-// Of that suite, a dense, a mixture, a latent and a hybrid family, GPT-2, and a K-quant.
+// Of that suite, a dense, a mixture, a latent, a hybrid and a sparse family, GPT-2, and a K-quant.
 inline constexpr const char* kUsualRankTests =
     "Ranks.*:Each/SameBits.HoweverItIsRun/LlamaForCausalLM:*IsRun/Qwen3MoeForCausalLM:*IsRun/DeepseekV3ForCausalLM:"
-    "*IsRun/Qwen3NextForCausalLM:*IsRun/GPT2LMHeadModel:*IsRun/Q4_K_*";
+    "*IsRun/Qwen3NextForCausalLM:*IsRun/GPT2LMHeadModel:*IsRun/GlmMoeDsaForCausalLM:*IsRun/Q4_K_*";
 
 }  // namespace quire

@@ -24,6 +24,7 @@ THOUGHTS = {
     "inkling": "<|content_thinking|>Why?<|end_message|><|message_model|><|content_text|>So.<|end_message|>",
     "kimi_k3": "<|open|>think<|sep|>Why?<|close|>think<|sep|><|open|>response<|sep|>So.<|close|>response<|sep|>"
     "<|close|>message<|sep|>",
+    "minimax_m3": "<mm:think>Why?</mm:think>So.",
     "mistral": "[THINK]Why?[/THINK]So.",
     "openai_gptoss": HARMONY,
     "seed_oss": "<seed:think>Why?</seed:think>So.",

@@ -36,6 +36,7 @@ NodeId SchemaWriter::array(const Shape& shape, Context context) {
 
 // A later item has its comma, so that none is written where only a repeat could follow.
 NodeId SchemaWriter::item(const Terms& terms, bool is_first, const Context& context) {
+  if (context.element >= 0) return item_element(terms, context);
   const NodeId rule = value(terms, context);
   return is_first ? rule : machine_.literal(",", space(machine_.call(rule, kFinish)));
 }

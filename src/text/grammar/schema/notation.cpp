@@ -47,6 +47,27 @@ Notation::List list_of(const Json& fields) {
   return list;
 }
 
+void take_elements(const Json& places, const std::string& marker, Notation& notation) {
+  const auto checked = [&](const Json& index) {
+    if (!index.is_number_unsigned() || index >= places.size()) fail("the `style` names an element that it lacks");
+    return index.get<int>();
+  };
+  if (marker.find_first_of(", \t\r\n") == 0 || marker.empty() || !places.is_array() ||
+      std::ssize(places) <= Notation::kOutermostElement) {
+    fail("a `style` with `elements` needs a `marker` and a list of at least two");
+  }
+  for (const Json& place : places) {
+    Notation::Element& element = notation.elements.emplace_back(Notation::Element{place.at("types"),
+                                                                                  place.at("not_text"),
+                                                                                  place.at("empty"),
+                                                                                  {},
+                                                                                  checked(place.at("others")),
+                                                                                  checked(place.at("items"))});
+    for (const auto& [key, index] : place.at("members").items()) element.members[key] = checked(index);
+  }
+  notation.list = Notation::List{marker + '<', ">", ">", marker};
+}
+
 }  // namespace
 
 Notation Notation::of(const Json& style) {
@@ -56,6 +77,8 @@ Notation Notation::of(const Json& style) {
     notation.quote = style.value("quote", notation.quote);
     notation.python_words = style.value("python_words", false);
     if (const Json* list = find_member(style, "list")) notation.list = list_of(*list);
+    if (const Json* places = find_member(style, "elements"))
+      take_elements(*places, style.value("marker", ""), notation);
   } catch (const Json::exception&) {
     fail("`style` must be the name of one");
   }

@@ -2,8 +2,10 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_fwd.h"
 
@@ -31,11 +33,24 @@ struct Notation {
     std::string others_not_text;
   };
 
-  std::string quote = "\"";   // Any other quote goes with no escapes or blanks, and with keys bare and sorted.
-  bool json_words = true;     // true, false and null.
-  bool python_words = false;  // True, False and None.
-  bool bare = false;          // The value is a string, with no quotes.
-  std::optional<List> list;   // The value is an object, written so. What is inside its values is as above.
+  // Somewhere that a value stands, where every member and item is an element: `<a><item>1</item></a>`. Elements do not
+  // show their types, so this says how the reader decides. The numbers are indices of other places.
+  struct Element {
+    std::set<std::string> types;  // Those that can be written.
+    std::string not_text;         // A regex for the texts that would be read as another type.
+    std::string empty;            // The type of an element with nothing in it.
+    std::map<std::string, int> members;
+    int others = 0;
+    int items = 0;
+  };
+  static constexpr int kOutermostElement = 1;
+
+  std::string quote = "\"";       // Any other quote goes with no escapes or blanks, and with keys bare and sorted.
+  bool json_words = true;         // true, false and null.
+  bool python_words = false;      // True, False and None.
+  bool bare = false;              // The value is a string, with no quotes.
+  std::optional<List> list;       // The value is an object, written so. What is inside its values is as above.
+  std::vector<Element> elements;  // If there are any, `list` holds the markers of every object's and array's tags.
 
   // From a `style`: a name, or an object with the fields above.
   static Notation of(const Json& style);

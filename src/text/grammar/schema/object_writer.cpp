@@ -95,6 +95,17 @@ NodeId SchemaWriter::list_value(const Terms& terms, const std::string* key) {
 
 // The rule for the rest of a member, once its key and Object::key_end() have been written.
 NodeId SchemaWriter::after_key(const Object& object, const Terms& terms, const std::string* key) {
+  if (object.context.element >= 0) {
+    const Notation::Element& own = notation_.elements[object.context.element];
+    const auto listed = key != nullptr ? own.members.find(*key) : own.members.end();
+    // A grammar cannot repeat an unlisted key, and the reader takes any closing tag.
+    const NodeId close = key != nullptr
+                             ? closing_tag(*key)
+                             : machine_.literal(object.list->before_key + '/',
+                                                machine_.text(writable(keys_in_tags(), {}), object.key_length,
+                                                              Escaping::none, machine_.literal(">", kFinish)));
+    return element(terms, listed != own.members.end() ? listed->second : own.others, close);
+  }
   return object.list != nullptr ? list_value(terms, key) : space(machine_.call(value(terms, object.context), kFinish));
 }
 
@@ -206,7 +217,11 @@ NodeId SchemaWriter::object(const Shape& shape, const Context& context) {
 
   for (const Shape::Member& member : keys.members) add_listed(object, member);
   for (const ObjectKeys::Others& others : keys.others) {
-    const Automaton names = writable(others.names, context);
+    Automaton names = writable(others.names, context);
+    if (context.element >= 0) {
+      const bool has_lists = notation_.elements[context.element].types.contains("array");
+      names = automata_.both(names, automata_.without(has_lists ? R"(^/|^item\Z)" : "^/"));
+    }
     if (object.has_json_keys) {
       add_unlisted(object, names, true, others);
     } else if (object.has_tags()) {

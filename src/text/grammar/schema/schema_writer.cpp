@@ -50,7 +50,8 @@ SchemaWriter::SchemaWriter(const Json& schema, const SchemaOptions& options, Mac
 NodeId SchemaWriter::write() {
   using Form = Context::Form;
   const Form form = notation_.bare ? Form::bare_string : notation_.list ? Form::list : Form::any;
-  const NodeId root = value({{&document_.root()}}, {.form = form});
+  const NodeId root = value({{&document_.root()}},
+                            {.form = form, .element = notation_.elements.empty() ? -1 : Notation::kOutermostElement});
   for (; !unwritten_.empty(); unwritten_.pop_front()) {
     const auto& [key, rule] = *unwritten_.front();
     const auto& [terms, context] = key;
@@ -59,7 +60,8 @@ NodeId SchemaWriter::write() {
       if (context.form == Form::bare_string && shape.type != JsonType::string) continue;
       if (context.form == Form::list && shape.type != JsonType::object) continue;
       if (context.type && shape.type != *context.type) continue;
-      machine_.add_option(rule, shape_rule(shape, context));
+      if (!can_write(shape, context)) continue;
+      machine_.add_option(rule, context.element < 0 ? shape_rule(shape, context) : element_content(shape, context));
     }
   }
   if (!machine_.can_finish(root)) fail("no value satisfies it");

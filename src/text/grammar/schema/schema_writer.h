@@ -37,11 +37,12 @@ class SchemaWriter {
     Form form = Form::any;
     bool in_unique = false;  // Inside an item that is compared with others.
     bool in_cdata = false;
+    int element = -1;              // An index into Notation::elements, if the value is the content of one.
     std::string not_text;          // See Notation::List.
     std::optional<JsonType> type;  // If set, the only one.
     auto operator<=>(const Context&) const = default;
 
-    Context inside() const { return {.in_unique = in_unique, .in_cdata = in_cdata}; }
+    Context inside() const { return {.in_unique = in_unique, .in_cdata = in_cdata, .element = element}; }
   };
   using Rules = std::map<std::pair<Terms, Context>, NodeId>;
   struct Object;
@@ -65,6 +66,13 @@ class SchemaWriter {
   void require_enough_values(const Shape& shape, const Context& context);
   int64_t count_values(const Terms& terms, const Context& context, int64_t limit, int depth);
   int64_t count_values(const Shape& shape, const Context& context, int64_t limit, int depth);
+
+  // element_writer.cpp
+  bool can_write(const Shape& shape, const Context& context) const;
+  NodeId element_content(const Shape& shape, const Context& context);
+  NodeId element(const Terms& terms, int place, NodeId close);
+  NodeId closing_tag(std::string_view name);
+  NodeId item_element(const Terms& terms, const Context& context);
 
   // object_writer.cpp
   NodeId object(const Shape& shape, const Context& context);
