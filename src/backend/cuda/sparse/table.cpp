@@ -66,9 +66,8 @@ Launcher build_choice(const ChooseKeys& op, KernelBuilder& builder) {
                                   .out = builder.matrix(op.out),
                                   .multiprocessors = capabilities_of(builder).multiprocessors};
   const size_t most = bytes_of_token(arguments, part_for(arguments, max_length));
-  const size_t tokens =
-      std::min({kSparseScratchBytes / most, kMostScoredTokens, static_cast<size_t>(builder.program.max_tokens)});
-  const size_t bytes = most * std::max<size_t>(tokens, 1);
+  const size_t tokens = std::min(kMostScoredTokens, static_cast<size_t>(builder.program.max_tokens));
+  const size_t bytes = std::max(most, std::min(most * tokens, kSparseScratchBytes));
   return [arguments, max_length, bytes, space = builder.scratch(bytes)](const ForwardPass& pass) {
     if (arguments.key.data != nullptr) launch_store_keys(pass, arguments);
     ChoicePart part = part_for(arguments, std::min(pass.longest, max_length));
@@ -130,9 +129,10 @@ Launcher build_tensor_sparse(const SparseAttention& op, KernelBuilder& builder) 
   const size_t token_bytes = sizeof(float) * static_cast<size_t>(space.segments) * static_cast<size_t>(op.heads) *
                              static_cast<size_t>(segment_floats(arguments.value_size));
   const int token_blocks = arguments.cache.kv_heads * ceil_div(arguments.group, kSparseTileHeads);
-  space.tokens = std::min({device.multiprocessors / 2 / token_blocks, builder.program.max_tokens,
-                           static_cast<int>(kSparseScratchBytes / token_bytes)});
-  space.partials = reinterpret_cast<float*>(builder.scratch(token_bytes * static_cast<size_t>(space.tokens)));
+  const int tokens = std::min(device.multiprocessors / 2 / token_blocks, builder.program.max_tokens);
+  const size_t bytes = std::min(token_bytes * static_cast<size_t>(tokens), kSparseScratchBytes);
+  space.tokens = static_cast<int>(bytes / token_bytes);
+  space.partials = reinterpret_cast<float*>(builder.scratch(bytes));
   return [arguments, space](const ForwardPass& pass) { launch_tensor_sparse_attention(pass, arguments, space); };
 }
 
