@@ -7,38 +7,12 @@
 #include "api/handlers.h"
 #include "base/log.h"
 #include "serving/input/early_checks.h"
-#include "serving/media/model_media.h"
+#include "serving/input/form.h"
 #include "serving/model/adapter_registry.h"
 #include "serving/model/random_id.h"
 
 namespace quire::api {
 namespace {
-
-void write_model(JsonWriter& json, const ServedModel& model, const std::string& name, const Adapter* adapter) {
-  json.begin_object().member("id", name).member("object", "model").member("created", unix_time());
-  json.member("owned_by", "quire").member("root", adapter ? adapter->path : model.options().checkpoint.model);
-  json.text_or_null("parent", adapter ? model.name() : "");
-  if (model.info().source_rows > 0) json.member("transcribes", true);
-  if (!model.media().placeholders().empty()) json.member("sees", true);
-  json.member("max_model_len", model.info().max_model_len).end_object();
-}
-
-Reply describe_model(ServedModel& model, Body& /*body*/, const Call& call) {
-  std::string out;
-  JsonWriter json(out);
-  write_model(json, model, call.parameter, adapter_named(model, call.parameter).get());
-  return Reply(std::move(out));
-}
-
-Reply list_models(ServedModel& model, Body& /*body*/, const Call& /*call*/) {
-  std::string out;
-  JsonWriter json(out);
-  json.begin_object().member("object", "list").begin_array("data");
-  for (const std::string& name : model.options().served_model_names) write_model(json, model, name, nullptr);
-  for (const auto& adapter : model.adapters().all()) write_model(json, model, adapter->name, adapter.get());
-  json.end_array().end_object();
-  return Reply(std::move(out));
-}
 
 Reply tokenize(ServedModel& model, Body& body, const Call& /*call*/) {
   const bool is_chat = static_cast<bool>(body.take("messages"));
@@ -84,7 +58,7 @@ Reply describe_tokenizer(ServedModel& model, Body& /*body*/, const Call& /*call*
   return Reply(std::move(out));
 }
 
-Reply report_version(ServedModel& /*model*/, Body& /*body*/, const Call& /*call*/) {
+Reply report_version(ModelSource& /*models*/, const Call& /*call*/) {
   return Reply(R"({"version":")" QUIRE_VERSION R"("})");
 }
 
@@ -127,20 +101,45 @@ constexpr std::array kEndpoints = {
     Endpoint{"GET", "/version", Protocol::openai, report_version},
     Endpoint{"GET", "/server_info", Protocol::openai, describe_server},
     Endpoint{"POST", "/reset_prefix_cache", Protocol::openai, reset_prefix_cache},
+    Endpoint{"POST", "/completion", Protocol::openai, complete_for_llama_server},
+    Endpoint{"POST", "/infill", Protocol::openai, infill_for_llama_server},
+    Endpoint{"GET", "/props", Protocol::openai, describe_for_llama_server},
+    Endpoint{"POST", "/api/chat", Protocol::ollama, chat_for_ollama},
+    Endpoint{"POST", "/api/generate", Protocol::ollama, generate_for_ollama},
+    Endpoint{"POST", "/api/embed", Protocol::ollama, embed_for_ollama},
+    Endpoint{"POST", "/api/show", Protocol::ollama, describe_for_ollama},
+    Endpoint{"GET", "/api/tags", Protocol::ollama, list_for_ollama},
+    Endpoint{"GET", "/api/ps", Protocol::ollama, list_loaded_for_ollama},
+    Endpoint{"GET", "/api/version", Protocol::ollama, report_version},
 };
 
-Reply run_handler(ServedModel& model, const Endpoint& endpoint, Body body, Call& call) {
+std::string model_named(const Endpoint& endpoint, Body& body, const Call& call) {
+  if (endpoint.format == BodyFormat::raw && !call.file && is_form(call.content_type)) {
+    const auto parse = [&] { return parse_form(call.content_type, call.raw_body); };
+    for (const FormPart& part : with_reason("the form is malformed", parse)) {
+      if (part.name == "model") return std::string(part.content.substr(0, kMaxPhraseBytes));
+    }
+  }
+  const Field named = body.take("model");
+  return (named ? named : call.query.text("model")).text(kMaxPhraseBytes);
+}
+
+std::optional<Reply> run_handler(ModelSource& models, const Endpoint& endpoint, Body body, Call& call) {
   std::string own_id = body.take("request_id").text(kMaxPhraseBytes);
   if (call.request_id.empty()) call.request_id = own_id.empty() ? random_id() : std::move(own_id);
-  call.adapter = adapter_named(model, body.take("model").text(kMaxPhraseBytes));
+  if (const auto* handler = std::get_if<ServerHandler>(&endpoint.handler)) return (*handler)(models, call);
 
-  Reply reply = endpoint.handler(model, body, call);
+  std::string name = model_named(endpoint, body, call);
+  ServedModel* model = models.take(name);
+  if (model == nullptr) return std::nullopt;
+  call.adapter = adapter_named(*model, name);
+  Reply reply = std::get<ModelHandler>(endpoint.handler)(*model, body, call);
   reply.ignored_fields = body.ignored();
-  model.ignored_fields().note(reply.ignored_fields);
+  model->ignored_fields().note(reply.ignored_fields);
   return reply;
 }
 
-Reply handle(ServedModel& model, const Endpoint& endpoint, std::string_view text, Call& call) {
+std::optional<Reply> handle(ModelSource& models, const Endpoint& endpoint, std::string_view text, Call& call) {
   if (call.file && endpoint.format != BodyFormat::raw) fail("{} takes no file", endpoint.path);
   call.raw_body = text;
   const std::string_view json = text.empty() || (endpoint.format == BodyFormat::raw && !call.file) ? "{}" : text;
@@ -149,10 +148,10 @@ Reply handle(ServedModel& model, const Endpoint& endpoint, std::string_view text
   check_body_size(json, endpoint.path.starts_with("/offline/") ? kMaxOfflineBodyBytes : kMaxBodyBytes);
   const auto root = std::make_shared<Field>(
       with_reason("the body is not valid JSON", [&] { return Field::parse(json, "the request's body"); }));
-  Reply reply = run_handler(model, endpoint, Body(Field({root, root->json()}, {})), call);
+  std::optional<Reply> reply = run_handler(models, endpoint, Body(Field({root, root->json()}, {})), call);
   // A field that outlives the handler, as a chat's tools do, keeps the whole document. Otherwise a writer may have
   // copied parts of it, to repeat them.
-  reply.count_in(model.admission().memory(), root.use_count() > 1 ? parsed_bytes(json) : json.size());
+  if (reply) reply->count_in(models.stores().memory, root.use_count() > 1 ? parsed_bytes(json) : json.size());
   return reply;
 }
 
@@ -197,22 +196,25 @@ std::shared_ptr<const Adapter> adapter_named(const ServedModel& model, const std
   const std::vector<std::string>& names = model.options().served_model_names;
   if (name.empty() || std::find(names.begin(), names.end(), name) != names.end()) return nullptr;
   if (std::shared_ptr<const Adapter> adapter = model.adapters().find(name)) return adapter;
-  throw RequestError(ErrorKind::not_found,
-                     fmt::format("The model `{}` does not exist; this server has `{}`.", name, model.name()), "model",
-                     "model_not_found");
+  refuse_model(name, {&model.name(), 1});
 }
 
 Reply answer(ServedModel& model, const Endpoint& endpoint, std::string_view body, Call call) {
-  Reply reply = [&] {
+  OneModel models(model);
+  return answer(models, endpoint, body, std::move(call)).value();
+}
+
+std::optional<Reply> answer(ModelSource& models, const Endpoint& endpoint, std::string_view body, Call call) {
+  std::optional<Reply> reply = [&]() -> std::optional<Reply> {
     try {
-      return handle(model, endpoint, body, call);
+      return handle(models, endpoint, body, call);
     } catch (const std::exception& error) {
       const Failure failure = to_failure(error);
       if (failure.status == 500) log_error("{} failed: {}", endpoint.path, failure.message);
       return Reply(failure, endpoint.protocol);
     }
   }();
-  reply.request_id = std::move(call.request_id);
+  if (reply) reply->request_id = std::move(call.request_id);
   return reply;
 }
 

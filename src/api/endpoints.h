@@ -1,13 +1,15 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "api/reply/reply.h"
 #include "api/target.h"
-#include "serving/model/served_model.h"
+#include "serving/model/model_source.h"
 
 namespace quire::api {
 
@@ -36,11 +38,15 @@ struct Call {
 // A handler of raw bodies reads Call::raw_body itself. It gets an empty Body, which it may replace with its own.
 enum class BodyFormat { json, raw };
 
+using ModelHandler = Reply (*)(ServedModel& model, Body& body, const Call& call);
+// Of a route that concerns no one model, and so loads none.
+using ServerHandler = Reply (*)(ModelSource& models, const Call& call);
+
 struct Endpoint {
   std::string_view method;
   std::string_view path;  // It may have one parameter, such as "{id}", whose value may hold slashes.
   Protocol protocol;
-  Reply (*handler)(ServedModel& model, Body& body, const Call& call);
+  std::variant<ModelHandler, ServerHandler> handler;
   BodyFormat format = BodyFormat::json;
 };
 
@@ -66,5 +72,7 @@ std::shared_ptr<const Adapter> adapter_named(const ServedModel& model, const std
 
 // An empty body passes for "{}". This may take seconds. Whatever goes wrong becomes the reply.
 Reply answer(ServedModel& model, const Endpoint& endpoint, std::string_view body, Call call);
+// Unset where the model is being loaded: call again once `models` has woken its owner.
+std::optional<Reply> answer(ModelSource& models, const Endpoint& endpoint, std::string_view body, Call call);
 
 }  // namespace quire::api

@@ -11,9 +11,9 @@ namespace quire::api {
 Reply create_completion(ServedModel& model, Body& body, const Call& call);
 Reply create_chat_completion(ServedModel& model, Body& body, const Call& call);
 Reply create_response(ServedModel& model, Body& body, const Call& call);
-Reply retrieve_response(ServedModel& model, Body& body, const Call& call);
-Reply delete_response(ServedModel& model, Body& body, const Call& call);
-Reply list_input_items(ServedModel& model, Body& body, const Call& call);
+Reply retrieve_response(ModelSource& models, const Call& call);
+Reply delete_response(ModelSource& models, const Call& call);
+Reply list_input_items(ModelSource& models, const Call& call);
 Reply create_message(ServedModel& model, Body& body, const Call& call);
 Reply count_message_tokens(ServedModel& model, Body& body, const Call& call);
 
@@ -27,6 +27,19 @@ Reply rerank(ServedModel& model, Body& body, const Call& call);
 Reply create_transcription(ServedModel& model, Body& body, const Call& call);
 Reply create_translation(ServedModel& model, Body& body, const Call& call);
 
+Reply complete_for_llama_server(ServedModel& model, Body& body, const Call& call);
+Reply infill_for_llama_server(ServedModel& model, Body& body, const Call& call);
+Reply describe_for_llama_server(ServedModel& model, Body& body, const Call& call);
+
+Reply chat_for_ollama(ServedModel& model, Body& body, const Call& call);
+Reply generate_for_ollama(ServedModel& model, Body& body, const Call& call);
+Reply embed_for_ollama(ServedModel& model, Body& body, const Call& call);
+Reply describe_for_ollama(ServedModel& model, Body& body, const Call& call);
+Reply list_for_ollama(ModelSource& models, const Call& call);
+Reply list_loaded_for_ollama(ModelSource& models, const Call& call);
+
+Reply list_models(ModelSource& models, const Call& call);
+Reply describe_model(ModelSource& models, const Call& call);
 Reply describe_server(ServedModel& model, Body& body, const Call& call);
 Reply load_adapter(ServedModel& model, Body& body, const Call& call);
 Reply unload_adapter(ServedModel& model, Body& body, const Call& call);

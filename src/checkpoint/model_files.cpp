@@ -125,18 +125,26 @@ std::vector<std::string> gguf_shards(const std::string& name) {
   return shards;
 }
 
-std::vector<std::string> choose_gguf(const std::vector<std::string>& names, const std::string& tag,
-                                     const std::string& origin) {
+std::string gguf_stem(const std::string& name) { return split_name(name).stem; }
+
+std::vector<std::string> gguf_models(const std::vector<std::string>& names) {
   std::map<std::string, std::string> models;  // By stem. A whole file displaces a split copy of itself.
   for (const std::string& name : names) {
     if (!is_gguf_model(name)) continue;
     const SplitName split = split_name(name);
     if (split.count == 0 || !models.contains(split.stem)) models[split.stem] = name;
   }
-  std::vector<std::string> all;
+  std::vector<std::string> files;
+  files.reserve(models.size());
+  for (const auto& [stem, name] : models) files.push_back(name);
+  return files;
+}
+
+std::vector<std::string> choose_gguf(const std::vector<std::string>& names, const std::string& tag,
+                                     const std::string& origin) {
+  const std::vector<std::string> all = gguf_models(names);
   std::vector<std::string> matching;
-  for (const auto& [stem, name] : models) {
-    all.push_back(name);
+  for (const std::string& name : all) {
     if (ends_in_tag(name, lower_case(tag))) matching.push_back(name);
   }
   if (all.empty()) fail(ErrorKind::not_found, "{} has no GGUF files to pick '{}' from", origin, tag);

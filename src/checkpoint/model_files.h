@@ -23,6 +23,12 @@ bool holds_only_gguf(const std::vector<std::string>& names);
 // "m-00001-of-00002.gguf" and "m-00002-of-00002.gguf", given either. An unsplit file's name gives itself.
 std::vector<std::string> gguf_shards(const std::string& name);
 
+// "m" for "m.gguf", and for each of its shards.
+std::string gguf_stem(const std::string& name);
+
+// The first file of each GGUF model, sorted.
+std::vector<std::string> gguf_models(const std::vector<std::string>& names);
+
 // The shards of the one GGUF model whose name ends in `tag`, in any case. An empty tag matches every model.
 std::vector<std::string> choose_gguf(const std::vector<std::string>& names, const std::string& tag,
                                      const std::string& origin);

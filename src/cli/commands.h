@@ -22,6 +22,8 @@ std::unique_ptr<Command> make_chat_command();
 std::unique_ptr<Command> make_run_batch_command();
 std::unique_ptr<Command> make_transcribe_command();
 std::unique_ptr<Command> make_pull_command();
+std::unique_ptr<Command> make_list_command();
+std::unique_ptr<Command> make_remove_command();
 std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_bench_serve_command();
 std::unique_ptr<Command> make_inspect_command();

@@ -25,7 +25,7 @@ struct CommandEntry {
 };
 
 constexpr std::array kCommands = {
-    CommandEntry{"serve", "Serve a model over OpenAI's and Anthropic's APIs",
+    CommandEntry{"serve", "Serve models over OpenAI's, Anthropic's and Ollama's APIs",
                  "quire serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000", make_serve_command, true},
     CommandEntry{"chat", "Talk to a model in the terminal", "quire chat HuggingFaceTB/SmolLM2-135M-Instruct",
                  make_chat_command, false, "warning"},
@@ -36,6 +36,9 @@ constexpr std::array kCommands = {
                  "quire transcribe openai/whisper-base talk.mp3", make_transcribe_command, false, "warning"},
     CommandEntry{"pull", "Download a model, and print where it is", "quire pull HuggingFaceTB/SmolLM2-135M-Instruct",
                  make_pull_command},
+    CommandEntry{"list", "List the models that have been downloaded", "quire list", make_list_command},
+    CommandEntry{"rm", "Delete a model that has been downloaded", "quire rm HuggingFaceTB/SmolLM2-135M-Instruct",
+                 make_remove_command},
     CommandEntry{"bench", "Measure prefill and decode rates", "quire bench model.gguf --threads 4", make_bench_command},
     CommandEntry{"bench serve", "Put load on any OpenAI-compatible server, and measure latency and throughput",
                  "quire bench serve --port 8000 --num-prompts 200 --max-concurrency 16", make_bench_serve_command},

@@ -237,8 +237,8 @@ std::string HttpServer::url() const { return (state_->tls ? "https://" : "http:/
 
 bool HttpServer::is_loopback() const { return state_->listener.is_loopback(); }
 
-void HttpServer::run(ServedModel& model, const std::function<void()>& ready) {
-  Router router(model, state_->options, state_->traces);
+void HttpServer::run(ModelRegistry& models, const std::function<void()>& ready) {
+  Router router(models, state_->options, state_->traces);
   // Each has a stack and, while it works, a request that is not yet counted.
   constexpr size_t kBytesPerWorker = size_t{4} << 20;
   Workers workers(std::clamp<size_t>(router.memory().limit() / kBytesPerWorker, 32, 1024));

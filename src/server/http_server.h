@@ -5,7 +5,7 @@
 #include <string>
 
 #include "server/options.h"
-#include "serving/model/served_model.h"
+#include "serving/registry/model_registry.h"
 
 namespace quire::server {
 
@@ -20,8 +20,8 @@ class HttpServer {
   bool is_loopback() const;
 
   // Serves until SIGTERM, SIGHUP or SIGINT, and then until open requests finish, the shutdown timeout passes or a
-  // second signal comes. It calls `ready` once signals are caught. Fails if the engine does.
-  void run(ServedModel& model, const std::function<void()>& ready);
+  // second signal comes. It calls `ready` once signals are caught. Fails if an engine does.
+  void run(ModelRegistry& models, const std::function<void()>& ready);
 
  private:
   struct State;

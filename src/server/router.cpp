@@ -40,13 +40,13 @@ const api::Endpoint* endpoint_for(const api::Route& route, const HttpRequest& re
 
 }  // namespace
 
-Router::Router(ServedModel& model, const ServerOptions& options, const std::optional<TraceSettings>& traces)
-    : model_(model),
+Router::Router(ModelRegistry& models, const ServerOptions& options, const std::optional<TraceSettings>& traces)
+    : models_(models),
       options_(options),
       keys_(options.api_keys),
-      metrics_(model),
+      metrics_(models),
       gate_(memory().limit() / kBodyGrowth) {
-  if (traces) tracing_.emplace(*traces, model.name());
+  if (traces) tracing_.emplace(*traces);
 }
 
 std::string_view Router::route_of(const HttpRequest& request) const {
@@ -112,15 +112,15 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) const {
 HttpResponse Router::probe(const HttpRequest& request) {
   try {
     const Field timeout = api::Query(request.query()).scalar("timeout_s");
-    probe_engines(model_, timeout.number(0.001, kMaxProbeSeconds).value_or(kProbeSeconds),
-                  [this] { return draining(); });
+    const double seconds = timeout.number(0.001, kMaxProbeSeconds).value_or(kProbeSeconds);
+    models_.for_each_loaded([&](ServedModel& model) { probe_engines(model, seconds, [this] { return draining(); }); });
     return finish(request, {api::Reply(std::string()), "text/plain"});
   } catch (const Error& error) {
     return refuse(request, unavailability().value_or(api::to_failure(error)));
   }
 }
 
-HttpResponse Router::handle(const HttpRequest& request, Wake wake) {
+std::optional<HttpResponse> Router::handle(const HttpRequest& request, ModelRegistry::Visit& visit, Wake wake) {
   if (route_of(request) == kEngineProbeRoute) return probe(request);
   if (route_of(request) == kOpenApiRoute) return finish(request, {api::Reply(openapi_document(options_))});
   auto load = request.method == "POST" ? std::make_unique<Counted>(load_) : nullptr;
@@ -135,10 +135,11 @@ HttpResponse Router::handle(const HttpRequest& request, Wake wake) {
   call.parameter = route.parameter;
   call.query = api::Query(request.query());
   call.content_type = request.header("content-type");
-  if (tracing_) call.tracer = tracing_->tracer_for(request);
-  api::Reply reply = api::answer(model_, *endpoint_for(route, request), request.body, std::move(call));
-  const std::string_view content_type = reply.content_type;
-  return finish(request, {std::move(reply), content_type, {}, std::move(load)});
+  if (tracing_) call.tracer = tracing_->tracer_for(request, visit);
+  std::optional<api::Reply> reply = api::answer(visit, *endpoint_for(route, request), request.body, std::move(call));
+  if (!reply) return std::nullopt;
+  const std::string_view content_type = reply->content_type;
+  return finish(request, {std::move(*reply), content_type, {}, std::move(load)});
 }
 
 HttpResponse Router::refuse(const HttpRequest& request, const api::Failure& failure) const {
@@ -157,7 +158,7 @@ HttpResponse Router::finish(const HttpRequest& request, HttpResponse response) c
   }
   if (reply.status() == 401) headers.emplace_back("WWW-Authenticate", "Bearer");
   if (reply.streamed()) {
-    response.content_type = "text/event-stream; charset=utf-8";
+    response.content_type = reply.stream_type();
     headers.emplace_back("Cache-Control", "no-cache");
     headers.emplace_back("X-Accel-Buffering", "no");  // nginx would otherwise hold the events back.
   }

@@ -12,6 +12,7 @@
 #include "server/metrics/metrics.h"
 #include "server/options.h"
 #include "server/tracing/tracing.h"
+#include "serving/registry/model_registry.h"
 
 namespace quire::server {
 
@@ -28,20 +29,22 @@ inline constexpr std::array kOwnRoutes = {kHealthRoute,  kPingRoute, kEngineProb
 // Decides what each request gets. Any thread may call it.
 class Router {
  public:
-  Router(ServedModel& model, const ServerOptions& options, const std::optional<TraceSettings>& traces);
+  Router(ModelRegistry& models, const ServerOptions& options, const std::optional<TraceSettings>& traces);
 
   // The answer that a request's head alone decides: a refusal, or one that takes no work. It is quick.
   std::optional<HttpResponse> screen(const HttpRequest& request) const;
-  // Answers a request that `screen` let through. This may take seconds.
-  HttpResponse handle(const HttpRequest& request, Wake wake);
+  // Answers a request that `screen` let through. This may take seconds. Unset where its model is being loaded: call
+  // again, with the same visit, once that has woken its owner.
+  std::optional<HttpResponse> handle(const HttpRequest& request, ModelRegistry::Visit& visit, Wake wake);
   HttpResponse refuse(const HttpRequest& request, const api::Failure& failure) const;
 
   // From now on new requests are refused and /health fails.
   void start_draining() { draining_ = true; }
   bool draining() const { return draining_; }
 
-  std::optional<Error> engine_failure() const { return model_.engines().failure(); }
-  RequestMemory& memory() const { return model_.admission().memory(); }
+  std::optional<Error> engine_failure() const { return models_.failure(); }
+  ModelRegistry& models() const { return models_; }
+  RequestMemory& memory() const { return models_.stores().memory; }
   void log_statistics() { metrics_.log_statistics(); }
 
  private:
@@ -50,7 +53,7 @@ class Router {
   HttpResponse probe(const HttpRequest& request);
   HttpResponse finish(const HttpRequest& request, HttpResponse response) const;
 
-  ServedModel& model_;
+  ModelRegistry& models_;
   const ServerOptions& options_;
   ApiKeys keys_;
   Metrics metrics_;

@@ -59,6 +59,19 @@ def test_what_cannot_go_with_a_suffix_is_refused(coder, fields):
     assert coder.refusal(COMPLETIONS, **{"prompt": "a", "suffix": "b"} | fields)["param"] == "suffix"
 
 
+def test_infill_reads_other_files_and_goes_on_from_its_prompt(scripted_model, tmp_path):
+    marks = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>", "<|repo_name|>"]
+    own = [PREFIX, *b"a", SUFFIX, *b"b", MIDDLE, *b"c"]
+    files = [NEXT_FILE + 1, *b"project\n", NEXT_FILE, *b"x.py\nX", NEXT_FILE, *b"filename\n"]
+    body = {"input_prefix": "a", "input_suffix": "b", "prompt": "c", "input_extra": [{"filename": "x.py", "text": "X"}]}
+    settings = {"n_predict": 1, "n_probs": 3, "seed": 1, "allowed_token_ids": [97]}
+    for count, before in [(5, files), (3, b"X\n\n")]:
+        with serve_with(scripted_model, tmp_path, marks[:count]) as server:
+            filled = server.post("/infill", **body, **settings)
+            plain = server.post("/completion", prompt=[BOS, *before, *own], **settings)
+        assert all(filled[key] == plain[key] for key in ["completion_probabilities", "tokens_evaluated"])
+
+
 def test_mistrals_marking_has_the_suffix_first(scripted_model, tmp_path):
     with serve_with(scripted_model, tmp_path, ["[PREFIX]", "[SUFFIX]"]) as server:
         assert rendered(server, prompt="a", suffix="b") == [[BOS, SUFFIX, 98, PREFIX, 97]]

@@ -329,5 +329,14 @@ def test_a_tag_picks_a_gguf_file(hub, load, tmp_path):
     assert set(hub.files) - set(hub.downloads()) == {"m-BF16.gguf"}
     with pytest.raises(LoadError, match="no GGUF file for 'Q5_K_M'; it has .*m-BF16.gguf"):
         load(f"{REPO}:Q5_K_M")
+    addresses = {
+        REPO: 1,
+        f"hf.co/{REPO}:F16": 4,
+        f"https://huggingface.co/{REPO}/tree/main": 1,
+        f"https://huggingface.co/{REPO}/blob/main/m.Q4_K.gguf": 2,
+        f"https://huggingface.co/{REPO}/resolve/main/m-F16.gguf?download=true": 4,
+    }
+    assert {address: load(address)["config"]["num_hidden_layers"] for address in addresses} == addresses
+    del hub.files["m-Q4_K_M.gguf"]
     with pytest.raises(LoadError, match="has several GGUF models"):
         load(REPO)

@@ -72,6 +72,7 @@ def refusal(quire: Path, line: Line, config: Path, parsers: set[str]) -> str:
     if "--config" in flags:
         flags[flags.index("--config") + 1] = str(config)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("VLLM_")} | dict(line[1])
+    flags += ["--models", "[{}]"]  # A model with no name stops it once the other flags are taken.
     log = subprocess.run([quire, "serve", *flags], env=variables, capture_output=True, text=True).stderr
     return refusal_at_load(flags, parsers) if "no MODEL is given" in log else log.splitlines()[-1].split(None, 2)[2]
 

@@ -104,3 +104,31 @@ def test_at_a_terminal_a_turn_that_fails_is_forgotten(tmp_path):
         assert "maximum context length" in terminal.expect("\n> ")
         terminal.type("Hi\n")
         assert "one two three" in terminal.expect("\n> ")
+
+
+def test_it_talks_to_a_server_as_to_its_own_model(scripted_model, scripted_server):
+    flags, lines = ["--temperature", 0, "--max-tokens", 6], "Hi\nMore\n"
+    own = run_quire("chat", scripted_model, "--device", "cpu", *flags, input=lines)
+    environment = os.environ | {"no_proxy": "*"}
+    for url in [scripted_server.url + "/v1/", scripted_server.url.removeprefix("http://")]:
+        done = run_quire("chat", "--url", url, *flags, input=lines, env=environment)
+        assert (done.returncode, done.stdout) == (0, own.stdout) and "cut off after 6 tokens" in done.stderr
+    done = run_quire("chat", "other", "--url", scripted_server.url, input=lines, env=environment)
+    assert done.returncode == 1 and "`other` does not exist" in done.stderr
+
+
+def test_pasted_or_quoted_lines_are_one_turn(scripted_model, scripted_server):
+    expected = scripted_server.chat("a\n\nb\nc", temperature=0, max_tokens=20)["choices"][0]["message"]["content"]
+    with chat_at_terminal(scripted_model, *GREEDY, "--max-tokens", 20) as (_, terminal):
+        terminal.expect("\n> ")
+        terminal.type("/help\n")
+        assert "/clear" in terminal.expect("\n> ")
+        terminal.type("a\n\nb\nc\n")
+        assert expected in terminal.expect("\n> ")
+        terminal.type("/clear\n")
+        terminal.expect("\n> ")
+        for line in ['"""a', "", "b"]:
+            terminal.type(line + "\n")
+            terminal.expect("\n. ")
+        terminal.type('c"""\n')
+        assert expected in terminal.expect("\n> ")

@@ -141,7 +141,7 @@ def test_a_value_may_start_with_a_dash(scripted_model):
         assert settings(server)[::3] == (["--a_b", "-1"], "--- 1")
 
 
-@pytest.mark.parametrize(("arguments", "cause"), [([], "Usage"), (["serv"], "'serv'"), (["serve"], "no MODEL")])
+@pytest.mark.parametrize(("arguments", "cause"), [([], "Usage"), (["serv"], "'serv'"), (["chat"], "no MODEL")])
 def test_a_missing_command_or_model_is_named(arguments, cause):
     done = run_quire(*arguments)
     assert done.returncode == 1 and cause in done.stderr
@@ -156,16 +156,16 @@ def test_a_missing_command_or_model_is_named(arguments, cause):
         ("serve --no-enforce-eagre", "did you mean --no-enforce-eager?"),
         ("serve -quantization fp8", "did you mean --quantization?"),
         ("serve --first 1 --second 2", "there is no flag --first; --help lists them"),
-        ("serve -ngl 99", "there is no flag -ngl"),
-        ("serve -hf a/b", "there is no flag -hf; give the model with no flag"),
+        ("serve -fitt 99", "there is no flag -fitt"),
+        ("serve -ngl 20", "a model runs on one device"),
         ("chat -help", "there is no flag -help"),
         ("serve --max-num-queued 1", "--max-num-queued could be --max-num-queued-reqs or --max-num-queued-tokens"),
-        ("serve one two three", "no flag takes 'two three'"),
+        ("chat one two three", "no flag takes 'two three'"),
         ("serve --port.a 1", "--port does not take JSON"),
         ("serve --spec-tokens 2 -sc.num_speculative_tokens 3", "num_speculative_tokens is given twice"),
         ("serve --spec-method ngram --spec-tokens 99", "`num_speculative_tokens` must be an integer from 1 to 32"),
         ("serve --tokenizer-revision v2", "quire pull MODEL --revision v2"),
-        ("serve --tokenizer-revision v2 --revision v2", "no MODEL"),
+        ("serve --tokenizer-revision v2 --revision v2 --models [{}]", "no MODEL"),
     ],
 )
 def test_a_slip_is_named_with_what_may_be_meant(arguments, cause):

@@ -5,7 +5,7 @@ from collections import namedtuple
 
 import pytest
 from support.paths import ROOT
-from support.server import Server, run_quire
+from support.server import NAMELESS_MODEL, Server, run_quire
 
 PAGE = (ROOT / "docs/from-vllm.md").read_text()
 API_SOURCES = "".join(path.read_text() for path in sorted((ROOT / "src/api").rglob("*.cpp")))
@@ -62,7 +62,8 @@ def test_the_flags_are_those_of_the_help():
     own = re.findall(
         r"`(--[\w-]+)`", "".join(re.findall(r"^\| `--.*?\|", (ROOT / "docs/serving.md").read_text(), re.M))
     )
-    in_help = re.findall(r"^  (?:-\w,)?(--[\w-]+)", run_quire("serve", "--help").stdout, re.MULTILINE)
+    ours = run_quire("serve", "--help").stdout.partition("\nllama-server's names:")[0]
+    in_help = re.findall(r"^  (?:-\w,)?(--[\w-]+)", ours, re.MULTILINE)
     assert set(in_help) - {"--help"} == names("Flags", "honoured") | set(own)
 
 
@@ -79,7 +80,7 @@ def test_the_other_flags_and_variables_are_treated_as_listed():
 
 def test_a_retired_flag_that_no_recipe_gives_is_unknown():
     for flag in ["--enable-reasoning", "--num-scheduler-steps=8", "--task=embed", "--override-pooler-config={}"]:
-        done = run_quire("serve", flag)
+        done = run_quire("serve", *NAMELESS_MODEL, flag)
         assert done.returncode == 1 and flag.split("=")[0] in done.stderr and "no MODEL" not in done.stderr
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType
+from huggingface_hub import scan_cache_dir
 from support.gguf_files import write_gguf
 from support.mock_hub import REPO, MockHub
 from support.server import Server, run_quire
@@ -103,3 +105,52 @@ def test_an_unsupported_gguf_model_is_refused_by_its_start(hub, tmp_path, split,
 def test_a_drafter_can_be_pulled(hub):
     hub.files["config.json"] = b'{"architectures": ["LlamaForCausalLMEagle3"]}'
     assert pull(hub, REPO).returncode == 0 and "model.safetensors" in hub.downloads()
+
+
+def listed(hub, *flags):
+    done = run_quire("list", *flags, env=os.environ | hub.variables)
+    assert done.returncode == 0 and done.stdout.startswith("NAME"), done.stderr
+    return [line.split()[0] for line in done.stdout.splitlines()[1:]]
+
+
+def test_what_is_pulled_is_listed_offered_and_removed(hub):
+    assert listed(hub) == []
+    with Server(None, "--threads", 1, env=hub.variables) as server:
+        assert server.refusal("/v1/chat/completions", 404, model=REPO)["code"] == "model_not_found"
+        assert hub.downloads() == []
+        folder = Path(pull(hub, REPO).stdout.strip())
+        hub.status = 404
+        assert listed(hub) == [REPO] == [model["name"] for model in server.get("/api/tags")["models"]]
+        assert server.chat("Hi", model=f"hf.co/{REPO}:latest", max_tokens=1)["model"] == REPO
+        assert "since a request starts no download" in server.log
+    assert run_quire("rm", REPO, env=os.environ | hub.variables).stdout.startswith(f"removed {REPO}, which freed")
+    assert listed(hub) == [] and not folder.parents[1].exists()
+
+
+def test_one_gguf_model_is_removed_and_a_blob_that_another_shares_stays(hub, tmp_path):
+    hub.files = {"m-Q4_K_M.gguf": b"same", "m-Q8_0.gguf": b"other", "big-Q4_K_M.gguf": b"same"}
+    paths = {name: Path(pull(hub, f"{REPO}:{name}").stdout.strip()) for name in hub.files}
+    assert listed(hub) == [f"{REPO}:{tag}" for tag in ["Q8_0", "big-Q4_K_M.gguf", "m-Q4_K_M.gguf"]]
+    environment = os.environ | hub.variables
+    for name, cause in [
+        ("../..", "OWNER/REPO"),
+        ("a/b", "quire list"),
+        (f"{REPO}:", "no tag"),
+        (f"{REPO}:Q4_K_M", "several"),
+    ]:
+        done = run_quire("rm", name, env=environment)
+        assert done.returncode == 1 and cause in done.stderr and len(listed(hub)) == 3
+    assert run_quire("rm", f"{REPO}:q8_0", f"{REPO}:m-Q4_K_M.gguf", env=environment).returncode == 0
+    assert listed(hub) == [f"{REPO}:Q4_K_M"] and paths["big-Q4_K_M.gguf"].read_bytes() == b"same"
+    [repository] = scan_cache_dir(tmp_path / "hub").repos
+    assert repository.size_on_disk == 4 and len(list((repository.repo_path / "blobs").iterdir())) == 1
+
+
+def test_a_folder_lists_its_whole_models_only(hub, scripted_model, tmp_path):
+    shutil.copytree(scripted_model, tmp_path / "own/plain")
+    names = ["a.gguf", "mmproj-a.gguf", "._a.gguf", "b-00001-of-00002.gguf", "b-00002-of-00002.gguf", "notes.txt"]
+    names += ["half-00001-of-00002.gguf", "one/x-Q8_0.gguf", "two/x-Q8_0.gguf", "two/x.F16.gguf", "bare/config.json"]
+    for name in names:
+        (tmp_path / "own" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "own" / name).touch()
+    assert listed(hub, "--models-dir", tmp_path / "own") == ["a", "b", "one", "plain", "two:F16", "two:Q8_0"]

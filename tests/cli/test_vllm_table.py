@@ -10,7 +10,7 @@ import zipfile
 from collections import namedtuple
 
 import pytest
-from support.server import Server, run_quire
+from support.server import NAMELESS_MODEL, Server, run_quire
 
 SECRET = "hunter2"
 Entry = namedtuple("Entry", ["names", "treatment", "value", "harmless"])
@@ -30,7 +30,7 @@ def table():
 def log_of(*flags, **variables):
     """What `serve` says of its settings. Where it takes them, it goes on to miss its model."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("VLLM_")}
-    done = run_quire("serve", *flags, env=inherited | variables)
+    done = run_quire("serve", *NAMELESS_MODEL, *flags, env=inherited | variables)
     assert done.returncode == 1 and SECRET not in done.stderr
     return done.stderr
 

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 from support.clients import PROGRAMS, STYLES, run_client, serve_turns
+from support.paths import CHAT_MODEL
+from support.server import Server
 
 pytestmark = pytest.mark.corpus
 ANSWER = "Take a coat."
@@ -26,3 +28,11 @@ def test_a_framework_finishes_a_tool_loop(tmp_path, framework, ways, last_turn):
         urls = [stack.enter_context(serve_turns(tmp_path / name, name, turns)).url + "/v1" for name in STYLES]
         printed = run_client([sys.executable, "-S", PROGRAMS / "weather_loops.py", framework, *urls], tmp_path)
     assert json.loads(printed.splitlines()[-1]) == [{"calls": ["Oslo"], "answer": ANSWER}] * ways * len(STYLES)
+
+
+def test_langchain_answers_from_documents_with_three_models_on_one_port(tmp_path):
+    models = [CHAT_MODEL, "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]
+    with Server(None, *models, "--kv-cache-memory-bytes", "256M") as server:
+        printed = run_client([sys.executable, PROGRAMS / "retrieval.py", server.url, *models], tmp_path)
+    found, answer = json.loads(printed.splitlines()[-1])
+    assert "lighthouse" in found and "1874" in answer

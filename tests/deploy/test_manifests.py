@@ -13,7 +13,7 @@ import yaml
 from support.draining import assert_drains
 from support.paths import QUIRE, ROOT
 from support.ranks import FLAGS, assert_all_end, processes_in, write_config
-from support.server import TIMEOUT, run_quire, wait_until
+from support.server import NAMELESS_MODEL, TIMEOUT, run_quire, wait_until
 
 DEPLOY = ROOT / "deploy"
 OBJECTS = [each for path in sorted(DEPLOY.glob("kubernetes/*.yaml")) for each in yaml.safe_load_all(path.read_text())]
@@ -63,7 +63,7 @@ def test_each_service_and_the_pool_lead_to_a_serving_pods_port():
 def test_a_pods_flags_probes_and_grace_suit_the_server(pod, scripted_server):
     [container] = pod["spec"]["containers"]
     flags = [word for word in container["args"] if word.startswith("--")]
-    assert "no MODEL" in run_quire("serve", *flags).stderr
+    assert "no MODEL" in run_quire("serve", *NAMELESS_MODEL, *flags).stderr
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"]:
         assert scripted_server.request("GET", container[probe]["httpGet"]["path"]).status_code == 200
     draining = int(dict(flag.split("=") for flag in flags).get("--shutdown-timeout", 25))

@@ -2,7 +2,7 @@ add_library(quire_engine_fixtures STATIC random_checkpoint.cpp)
 target_link_libraries(quire_engine_fixtures PUBLIC quire_verify)
 
 quire_test(engine SOURCES stepper_simulation_test.cpp sharing_test.cpp speculation_test.cpp engine_test.cpp
-           LIBRARIES quire_engine_fixtures)
+           memory_sharing_test.cpp LIBRARIES quire_engine_fixtures)
 
 # One suite, built for each backend.
 add_library(same_bits_suite OBJECT same_bits_test.cpp same_bits_drafts_test.cpp same_bits_media_test.cpp)

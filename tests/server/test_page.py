@@ -96,7 +96,7 @@ def test_a_conversation_by_keyboard_alone(visit, scripted_server):
     assert visit.reply.locator(".markdown").inner_text().split() == expected["message"]["content"].split()
 
     expect(visit.reply).to_have_attribute("aria-busy", "false")
-    for key in ["Shift+Tab"] * 3 + ["Enter", "Shift+Tab", "ArrowRight"]:  # Back to Tokens, and then into them.
+    for key in ["Shift+Tab"] * 3 + ["Enter"] + ["Shift+Tab"] * 3 + ["ArrowRight"]:  # To Tokens, and then into them.
         keyboard.press(key)
     tokens = expected["logprobs"]["content"]
     shown = visit.page.get_by_role("tooltip").locator("code").all_inner_texts()
@@ -279,3 +279,69 @@ def test_images_are_attached_pasted_and_dropped(context, seeing_server):
     visit.send("")
     expect(page.get_by_role("alert")).to_contain_text("image 4: the PNG file cannot be decoded")
     expect(attached).to_have_count(1)
+
+
+def contents(chat):
+    return [each["content"] for each in chat["messages"]]
+
+
+def test_chats_are_kept_across_a_reload_and_can_be_deleted(visit):
+    page, said = visit.page, visit.page.locator(".said")
+    visit.ask("first", **say("count"))
+    visit.button("Chats").click()
+    expect(visit.button("first")).to_be_visible()
+    page.reload()
+    expect(visit.reply).to_contain_text("one two three")
+    visit.button("Replay").click()
+    expect(visit.reply).to_contain_text("Identical")
+    visit.ask("second", **say("count"))
+    assert contents(visit.chats[-1]) == ["first", "one two three", "second"]
+
+    visit.button("New chat").click()
+    visit.ask("other", **say("count"))
+    visit.button("Chats").click()
+    visit.button("first").click()
+    expect(said).to_have_text(["first", "second"])
+    visit.button("Chats").click()
+    visit.button("Delete first").click()
+    expect(page.locator("#chats li")).to_have_text(["other×"])
+    page.reload()
+    expect(said).to_have_count(0)
+
+
+def test_a_turn_can_be_edited_or_regenerated_and_one_that_is_refused_loses_nothing(visit):
+    page, said = visit.page, visit.page.locator(".said:visible")
+    for text in ["first", "second"]:
+        visit.ask(text, **say("count"))
+    visit.steering = say("thought")
+    visit.button("Regenerate").click()
+    expect(visit.reply).to_contain_text("It is 4.")
+    assert contents(visit.chats[-1]) == ["first", "one two three", "second"]
+    expect(visit.button("Send")).to_be_visible()
+
+    page.get_by_role("button", name="Edit").first.click()
+    page.get_by_label("Edited text").fill("changed")
+    visit.steering = {"n": 0}
+    visit.button("Send again").click()
+    expect(page.get_by_role("alert")).to_contain_text("`n`")
+    expect(page.get_by_label("Edited text")).to_have_value("changed")
+    expect(said).to_have_text(["second"])
+    visit.complaints.clear()  # The browser reports the 400.
+    visit.steering = say("count")
+    visit.button("Send again").click()
+    expect(said).to_have_text(["changed"])
+    assert contents(visit.chats[-1]) == ["changed"]
+
+
+def test_the_picker_offers_the_models_that_chat_and_remembers_its_choice(context, scripted_model):
+    models = [{"model": str(scripted_model), "served-model-name": name} for name in ["vectors", "one", "two"]]
+    models[0]["convert"] = "embed"
+    with Server(None, "--threads", 1, "--models", json.dumps(models), "--models-max", 2) as server:
+        visit = Visit(context, server.url)
+        picker = visit.page.get_by_label("Model")
+        expect(picker.locator("option")).to_have_text(["one", "two"])
+        picker.select_option("two")
+        visit.ask(**say("count"))
+        visit.page.reload()
+        expect(picker).to_have_value("two")
+        assert visit.chats[0]["model"] == "two" and visit.complaints == []

@@ -14,6 +14,8 @@ from support.binding import note_answers
 from support.paths import QUIRE
 
 TIMEOUT = 300
+# With these `quire serve` stops, saying "no MODEL", once it has taken its other flags.
+NAMELESS_MODEL = ["--models", "[{}]"]
 SAMPLE = re.compile(r"^vllm:(\w+)\{(.*)\} (\S+)$", re.MULTILINE)
 
 
@@ -42,11 +44,15 @@ def read_events(response):
 
 
 class Server:
-    """`with Server(model, "--flag", "value") as server:` serves on a free loopback port, on the CPU by default."""
+    """`with Server(model, "--flag", "value") as server:` serves on a free loopback port, on the CPU by default.
+
+    A model of None names none.
+    """
 
     def __init__(self, model, *flags, env=None):
         self.log_file = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
-        command = [QUIRE, "serve", *map(str, [model, "--port", 0, "--device", "cpu", *flags])]
+        models = [] if model is None else [model]
+        command = [QUIRE, "serve", *map(str, [*models, "--port", 0, "--device", "cpu", *flags])]
         inherited = {name: value for name, value in os.environ.items() if name != "VLLM_API_KEY"}
         self.process = subprocess.Popen(command, stderr=self.log_file, env=inherited | (env or {}))
         try:

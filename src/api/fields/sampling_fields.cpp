@@ -130,7 +130,15 @@ void read_structured_outputs(const ModelOptions& options, Body& body, Generation
 
 void read_logit_bias(const Field& field, int vocabulary, SamplingParams& sampling) {
   std::map<TokenId, float> biases;
-  for (const auto& [key, bias] : field.members(static_cast<size_t>(vocabulary))) {
+  // llama-server's is a list of pairs, in which `false` bans the token.
+  for (const Field& entry : field.is_list() ? field.items(static_cast<size_t>(vocabulary)) : std::vector<Field>()) {
+    const std::vector<Field> pair = entry.items(2);
+    if (pair.size() != 2) entry.mismatch("a token id and its bias");
+    const bool bans = pair[1].dump() == "false";
+    biases[pair[0].required().integer(0, vocabulary - 1).value()] =
+        static_cast<float>(bans ? -kMaxBias : pair[1].number(-kMaxBias, kMaxBias).value_or(0));
+  }
+  for (const auto& [key, bias] : (field.is_list() ? Field() : field).members(static_cast<size_t>(vocabulary))) {
     TokenId token = -1;
     const char* end = key.data() + key.size();
     if (std::from_chars(key.data(), end, token).ptr != end || token < 0 || token >= vocabulary) {
@@ -225,6 +233,21 @@ void read_choice_fields(Body& body, GenerationRequest& request) {
   for (const char* field : {"temperature", "top_k", "top_p", "min_p"}) {
     if (body.take(field).is_set()) body.ignore(field);
   }
+}
+
+std::vector<Prompt> read_prompts(const Field& field, int vocabulary) {
+  const bool is_batch = field.front().is_text() || field.front().is_list();
+  std::vector<Prompt> prompts;
+  for (const Field& prompt : is_batch ? field.items(kMaxChoices) : std::vector{field}) {
+    if (!prompt.is_text() && !prompt.is_list()) prompt.mismatch("a string, a list of token ids, or a list of either");
+    prompts.push_back(prompt.is_text() ? Prompt(prompt.text()) : prompt.tokens(vocabulary));
+  }
+  return prompts;
+}
+
+void read_json_format(const Field& format, GenerationRequest& request) {
+  if (format.is_object()) return set_schema(request, format);
+  if (format.is_set() && format.one_of({"json"}) == "json") set_grammar(request, GrammarKind::json_object, format);
 }
 
 void read_output_format(const Field& format, GenerationRequest& request) {

@@ -14,16 +14,6 @@ namespace {
 
 constexpr int kDefaultMaxTokens = 16;
 
-std::vector<Prompt> read_prompts(const Field& field, int vocabulary) {
-  const bool is_batch = field.front().is_text() || field.front().is_list();
-  std::vector<Prompt> prompts;
-  for (const Field& prompt : is_batch ? field.items(kMaxChoices) : std::vector{field}) {
-    if (!prompt.is_text() && !prompt.is_list()) prompt.mismatch("a string, a list of token ids, or a list of either");
-    prompts.push_back(prompt.is_text() ? Prompt(prompt.text()) : prompt.tokens(vocabulary));
-  }
-  return prompts;
-}
-
 class CompletionWriter : public OpenAiWriter {
  public:
   CompletionWriter(const Generation& generation, const OpenAiStyle& style)

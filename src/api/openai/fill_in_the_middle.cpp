@@ -34,14 +34,14 @@ constexpr std::array<std::string_view, 9> kEnds = {"<|endoftext|>", "▁<EOT>", 
                                                    "<fim_pad>",     "<|file_sep|>", "<|file_separator|>",
                                                    "<file_sep>",    "<repo_name>",  "<|repo_name|>"};
 
-const Marking& marking_of(const Tokenizer& tokenizer) {
+const Marking* marking_of(const Tokenizer& tokenizer) {
   for (const Marking& marking : kMarkings) {
     if (tokenizer.find(marking.prefix) && tokenizer.find(marking.suffix) &&
         (marking.middle.empty() || tokenizer.find(marking.middle))) {
-      return marking;
+      return &marking;
     }
   }
-  reject("suffix", "is not supported: this model has no fill-in-the-middle tokens, such as <|fim_prefix|>");
+  return nullptr;
 }
 
 // Code that spells a special token is still code.
@@ -65,11 +65,39 @@ std::vector<TokenId> marked(const Tokenizer& tokenizer, std::string_view marker,
   return tokens;
 }
 
+void append(std::vector<TokenId>& tokens, const std::vector<TokenId>& more) {
+  tokens.insert(tokens.end(), more.begin(), more.end());
+}
+
+// As Qwen2.5-Coder was trained on a repository. A model without those tokens reads the files one after another.
+std::vector<TokenId> encode_files(const Tokenizer& tokenizer, const std::vector<Surroundings::File>& files,
+                                  int context) {
+  constexpr std::string_view kSeparator = "<|file_sep|>";
+  constexpr std::string_view kRepository = "<|repo_name|>";
+  const bool has_marks = !files.empty() && tokenizer.find(kSeparator) && tokenizer.find(kRepository);
+  std::vector<TokenId> tokens;
+  if (has_marks) tokens = marked(tokenizer, kRepository, encode_code(tokenizer, "project\n"));
+  for (const auto& [name, text] : files) {
+    check_text_size(tokenizer, name + text, context - std::min(context, static_cast<int>(tokens.size())),
+                    "input_extra");
+    append(tokens, has_marks ? marked(tokenizer, kSeparator, encode_code(tokenizer, fmt::format("{}\n{}", name, text)))
+                             : encode_code(tokenizer, text + "\n\n"));
+  }
+  if (has_marks) append(tokens, marked(tokenizer, kSeparator, encode_code(tokenizer, "filename\n")));
+  return tokens;
+}
+
 }  // namespace
 
-void fill_in_the_middle(const ServedModel& model, const std::string& suffix, GenerationRequest& request) {
+bool can_fill_in_the_middle(const Tokenizer& tokenizer) { return marking_of(tokenizer) != nullptr; }
+
+void fill_in_the_middle(const ServedModel& model, const std::string& suffix, GenerationRequest& request,
+                        const Surroundings& surroundings) {
   const Tokenizer& tokenizer = *model.text().tokenizer("suffix");
-  const Marking& marking = marking_of(tokenizer);
+  if (!can_fill_in_the_middle(tokenizer)) {
+    reject("suffix", "is not supported: this model has no fill-in-the-middle tokens, such as <|fim_prefix|>");
+  }
+  const Marking& marking = *marking_of(tokenizer);
   if (request.truncate_prompt_tokens) reject("suffix", "cannot be combined with `truncate_prompt_tokens`");
 
   const int context = model.info().max_model_len;
@@ -78,16 +106,19 @@ void fill_in_the_middle(const ServedModel& model, const std::string& suffix, Gen
   if (const size_t total = after.size() * request.prompts.size(); total > kMaxRequestTokens) {
     reject("suffix", "times the number of prompts comes to {} tokens; the limit is {}", total, kMaxRequestTokens);
   }
+  check_text_size(tokenizer, surroundings.start_of_middle, context, "prompt");
   for (Prompt& prompt : request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     if (text == nullptr) reject("suffix", "needs a `prompt` of text, not of token ids");
     check_text_size(tokenizer, *text, context, "prompt");
     const std::vector<TokenId> before = marked(tokenizer, marking.prefix, encode_code(tokenizer, *text));
     std::vector<TokenId> tokens = tokenizer.encode("", request.add_special_tokens);
+    append(tokens, encode_files(tokenizer, surroundings.other_files, context));
     for (const auto* part : marking.middle.empty() ? std::array{&after, &before} : std::array{&before, &after}) {
-      tokens.insert(tokens.end(), part->begin(), part->end());
+      append(tokens, *part);
     }
     if (!marking.middle.empty()) tokens.push_back(tokenizer.find(marking.middle).value());
+    append(tokens, encode_suffix(tokenizer, surroundings.start_of_middle));
     prompt = std::move(tokens);
   }
 

@@ -11,11 +11,12 @@ std::string token_name(const Tokenizer* tokenizer, TokenId token, bool as_id) {
 double finite_logprob(float logprob) { return logprob > -9999 ? logprob : -9999; }
 
 void write_token_logprobs(JsonWriter& json, std::span<const ScoredToken> tokens, const Tokenizer& tokenizer,
-                          bool as_ids) {
+                          bool as_ids, bool with_ids) {
   const auto begin_token = [&](TokenId token, float logprob) {
     json.begin_object()
         .member("token", token_name(&tokenizer, token, as_ids))
         .member("logprob", finite_logprob(logprob));
+    if (with_ids) json.member("id", token);
     json.begin_array("bytes");
     for (const char byte : tokenizer.bytes(token)) json.value(static_cast<unsigned char>(byte));
     json.end_array();

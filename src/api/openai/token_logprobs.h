@@ -17,6 +17,6 @@ double finite_logprob(float logprob);
 
 // The list of tokens, each with its alternatives, that chat completions and responses have.
 void write_token_logprobs(JsonWriter& json, std::span<const ScoredToken> tokens, const Tokenizer& tokenizer,
-                          bool as_ids);
+                          bool as_ids, bool with_ids = false);
 
 }  // namespace quire::api

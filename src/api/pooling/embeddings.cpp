@@ -10,22 +10,6 @@
 namespace quire::api {
 namespace {
 
-std::vector<PoolingInput> read_inputs(const ServedModel& model, Body& body) {
-  const InputEncoder encoder(model, read_input_options(body));
-  const Field field = body.take("input").required();
-  const bool is_batch = field.front().is_text() || field.front().is_list();
-  std::vector<PoolingInput> inputs;
-  for (const Field& input : is_batch ? field.items(kMaxChoices) : std::vector{field}) {
-    if (input.is_text()) {
-      inputs.push_back(encoder.encode(NamedText{input.text(), input.path()}));
-    } else {
-      if (!input.is_list()) input.mismatch("a string or a list of token ids");
-      inputs.push_back(encoder.encode(input.tokens(model.info().vocabulary), input.path()));
-    }
-  }
-  return inputs;
-}
-
 void write_rows(JsonWriter& json, std::span<const float> numbers, size_t width, bool per_token) {
   if (per_token) json.begin_array();
   for (; !numbers.empty(); numbers = numbers.subspan(width)) json.numbers(numbers.first(width));
@@ -57,12 +41,12 @@ WriteRows list_of_vectors(const ServedModel& model, Body& body, const char* obje
 
 Reply create_embeddings(ServedModel& model, Body& body, const Call& call) {
   require_embedder(model);
-  std::vector<PoolingInput> inputs = read_inputs(model, body);
+  std::vector<PoolingInput> inputs = read_inputs(model, body, read_input_options(body));
   return pool(model, body, std::move(inputs), call, "embd-", list_of_vectors(model, body, "embedding", "embedding"));
 }
 
 Reply create_pooling(ServedModel& model, Body& body, const Call& call) {
-  std::vector<PoolingInput> inputs = read_inputs(model, body);
+  std::vector<PoolingInput> inputs = read_inputs(model, body, read_input_options(body));
   const Field task = body.take("task");
   const std::string name = model.info().task == Task::embed ? task.one_of({"embed", "token_embed"})
                                                             : task.one_of({"classify", "token_classify"});
@@ -87,7 +71,7 @@ Reply classify(ServedModel& model, Body& body, const Call& call) {
     }
     json.end_array();
   };
-  return pool(model, body, read_inputs(model, body), call, "classify-", write);
+  return pool(model, body, read_inputs(model, body, read_input_options(body)), call, "classify-", write);
 }
 
 }  // namespace quire::api

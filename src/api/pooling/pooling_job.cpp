@@ -7,10 +7,10 @@ namespace {
 
 class PoolingJob : public Producer {
  public:
-  PoolingJob(ServedModel& model, std::vector<PoolingInput> inputs, const Call& call, std::string id, WriteRows write)
-      : model_(model),
-        id_(std::move(id)),
-        write_(std::move(write)),
+  using Write = std::function<void(PoolingRun& run, JsonWriter& json)>;
+
+  PoolingJob(ServedModel& model, std::vector<PoolingInput> inputs, const Call& call, Write write)
+      : write_(std::move(write)),
         run_(model, std::move(inputs),
              {call.wake, call.received, call.engine, call.adapter, call.tracer, call.request_id}, held) {
     run_.start();
@@ -19,21 +19,12 @@ class PoolingJob : public Producer {
   bool advance(std::string& body) override {
     if (!run_.poll()) return false;
     JsonWriter json(body);
-    json.begin_object()
-        .member("id", id_)
-        .member("model", name_with(model_.name(), run_.adapter()))
-        .member("created", unix_time());
-    json.member("system_fingerprint", model_.fingerprint(run_.engine(), run_.adapter()));
-    write_(run_.rows(), json);
-    json.begin_object("usage").member("prompt_tokens", run_.tokens()).member("total_tokens", run_.tokens());
-    json.end_object().end_object();
+    write_(run_, json);
     return true;
   }
 
  private:
-  ServedModel& model_;
-  std::string id_;
-  WriteRows write_;
+  Write write_;
   PoolingRun run_;
 };
 
@@ -59,6 +50,22 @@ InputOptions read_input_options(Body& body) {
   return options;
 }
 
+std::vector<PoolingInput> read_inputs(const ServedModel& model, Body& body, const InputOptions& options) {
+  const InputEncoder encoder(model, options);
+  const Field field = body.take("input").required();
+  const bool is_batch = field.front().is_text() || field.front().is_list();
+  std::vector<PoolingInput> inputs;
+  for (const Field& input : is_batch ? field.items(kMaxChoices) : std::vector{field}) {
+    if (input.is_text()) {
+      inputs.push_back(encoder.encode(NamedText{input.text(), input.path()}));
+    } else {
+      if (!input.is_list()) input.mismatch("a string or a list of token ids");
+      inputs.push_back(encoder.encode(input.tokens(model.info().vocabulary), input.path()));
+    }
+  }
+  return inputs;
+}
+
 RowActivation read_activation(const ServedModel& model, Body& body) {
   std::optional<bool> wanted;
   // `normalize` is the older name.
@@ -66,6 +73,11 @@ RowActivation read_activation(const ServedModel& model, Body& body) {
     if (field) wanted = field.flag();
   }
   return activation_for(model, wanted);
+}
+
+Reply pool(ServedModel& model, std::vector<PoolingInput> inputs, const Call& call, Protocol protocol,
+           PoolingJob::Write write) {
+  return Reply(std::make_unique<PoolingJob>(model, std::move(inputs), call, std::move(write)), false, protocol);
 }
 
 Reply pool(ServedModel& model, Body& body, std::vector<PoolingInput> inputs, const Call& call,
@@ -77,8 +89,15 @@ Reply pool(ServedModel& model, Body& body, std::vector<PoolingInput> inputs, con
       results(rows, json.key("prompt_token_ids").raw(ids));
     };
   }
-  const std::string id = std::string(id_prefix) + call.request_id;
-  return Reply(std::make_unique<PoolingJob>(model, std::move(inputs), call, id, std::move(write)));
+  const auto write_reply = [&model, id = std::string(id_prefix) + call.request_id, write = std::move(write)](
+                               PoolingRun& run, JsonWriter& json) {
+    json.begin_object().member("id", id).member("model", name_with(model.name(), run.adapter()));
+    json.member("created", unix_time()).member("system_fingerprint", model.fingerprint(run.engine(), run.adapter()));
+    write(run.rows(), json);
+    json.begin_object("usage").member("prompt_tokens", run.tokens()).member("total_tokens", run.tokens());
+    json.end_object().end_object();
+  };
+  return pool(model, std::move(inputs), call, Protocol::openai, write_reply);
 }
 
 }  // namespace quire::api

@@ -58,6 +58,10 @@ std::string error_body(const Failure& failure, Protocol protocol) {
   std::string body;
   JsonWriter json(body);
   json.begin_object();
+  if (protocol == Protocol::ollama) {
+    json.member("error", failure.message).end_object();
+    return body;
+  }
   if (protocol == Protocol::anthropic) {
     // Anthropic's clients shorten the conversation when they see these words.
     const char* lead = failure.code == kContextLengthExceeded ? "prompt is too long: " : "";

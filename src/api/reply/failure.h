@@ -8,7 +8,7 @@
 namespace quire::api {
 
 // Whose shape an error's body takes.
-enum class Protocol { openai, anthropic };
+enum class Protocol { openai, anthropic, ollama };
 
 // An error as a client sees it.
 struct Failure {

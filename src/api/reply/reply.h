@@ -12,7 +12,7 @@
 
 namespace quire::api {
 
-// Writes one generation's deltas in a protocol: whole, or as server-sent events.
+// Writes one generation's deltas in a protocol: whole, or as a stream.
 class ReplyWriter {
  public:
   // `id_prefix` is such as "chatcmpl-".
@@ -62,8 +62,8 @@ class Reply {
   }
   // Starts the generation, or fails where there is no room for it or its reply.
   Reply(std::unique_ptr<Generation> generation, std::unique_ptr<ReplyWriter> writer, Protocol protocol);
-  explicit Reply(std::unique_ptr<Producer> producer, bool streamed = false)
-      : streamed_(streamed), producer_(std::move(producer)) {}
+  explicit Reply(std::unique_ptr<Producer> producer, bool streamed = false, Protocol protocol = Protocol::openai)
+      : protocol_(protocol), streamed_(streamed), producer_(std::move(producer)) {}
 
   // Appends what is ready, and says whether that was the end. A reply that is not streamed comes all at once.
   bool poll(std::string& out);
@@ -75,6 +75,12 @@ class Reply {
   // Why the status is an error, with none of the request's text.
   const std::string& reason() const { return reason_; }
   bool streamed() const { return streamed_; }
+  // Ollama's stream is lines of JSON, and the others' are server-sent events.
+  std::string_view stream_type() const {
+    return protocol_ == Protocol::ollama ? "application/x-ndjson" : "text/event-stream; charset=utf-8";
+  }
+  // What may stand between two pieces of the stream, and means nothing.
+  std::string_view filler() const { return protocol_ == Protocol::ollama ? " " : ": keep-alive\n\n"; }
   // Whether the next poll or abort may have very much to do, and so should not hold up other replies.
   bool slow_to_poll() const { return producer_ && producer_->is_slow(); }
   // Counts a body that was ready from the start or, until the body is ready, `kept_bytes` of the request. Fails where

@@ -116,7 +116,7 @@ TranscriptStyle read_style(const ServedModel& model, Body& body, const Call& cal
 
 Reply transcribe(ServedModel& model, Body& body, const Call& call, bool translate) {
   const std::string_view file = call.file ? *call.file : read_form(body, call);
-  adapter_named(model, body.take("model").text(kMaxPhraseBytes));
+  body.take("model");  // It chose `model`.
   refuse_what_is_missing(body, translate);
   TranscriptStyle style = read_style(model, body, call, translate);
   TranscriptionRequest request;

@@ -13,6 +13,7 @@
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/projector/projector.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/hub/hub_name.h"
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/system.h"
@@ -40,32 +41,6 @@ constexpr std::string_view kCompanions[] = {"config.json",
                                             "sentence_bert_config.json",
                                             "config_sentence_transformers.json"};
 
-struct HubName {
-  std::string owner;
-  std::string repo;
-  std::string tag;
-
-  std::string id() const { return owner + "/" + repo; }
-};
-
-bool is_name_part(const std::string& part) {
-  return !part.empty() && part.front() != '.' && part.find("--") == std::string::npos &&
-         lower_case(part).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos;
-}
-
-HubName parse_name(const std::string& model) {
-  const size_t colon = model.find(':');
-  const std::string id = model.substr(0, colon);
-  const size_t slash = id.find('/');
-  HubName name{id.substr(0, slash), slash == std::string::npos ? "" : id.substr(slash + 1),
-               colon == std::string::npos ? "" : model.substr(colon + 1)};
-  if (model.ends_with(".gguf") && name.tag.empty()) fail(ErrorKind::not_found, "the file {} does not exist", model);
-  if (!is_name_part(name.owner) || !is_name_part(name.repo)) {
-    fail(ErrorKind::not_found, "'{}' is no existing file or folder, nor a hub name of the form OWNER/REPO", model);
-  }
-  return name;
-}
-
 // One revision of a repository, on the hub and in the cache:
 //
 //   CACHE/models--OWNER--REPO/blobs/HASH
@@ -73,14 +48,14 @@ HubName parse_name(const std::string& model) {
 //                             refs/REVISION            holds the commit
 class Repository {
  public:
-  Repository(HubName name, std::string revision, const fs::path& cache)
+  Repository(hub::Name name, std::string revision, const fs::path& cache)
       : name_(std::move(name)),
         revision_(std::move(revision)),
-        folder_(cache / fmt::format("models--{}--{}", name_.owner, name_.repo)),
+        folder_(cache / name_.folder()),
         locks_(cache / ".locks" / folder_.filename()) {
     if (!stays_inside(revision_)) fail("'{}' is not a revision's name", revision_);
-    if (const std::string variable = hub::offline_variable(); !variable.empty()) {
-      use_cache(variable + " is set");
+    if (const std::string reason = hub::reason_to_stay_offline(); !reason.empty()) {
+      use_cache(reason);
       return;
     }
     client_.emplace(hub::endpoint(), hub::token());
@@ -248,7 +223,7 @@ class Repository {
     return {};
   }
 
-  HubName name_;
+  hub::Name name_;
   std::string revision_;
   fs::path folder_;
   fs::path locks_;
@@ -275,9 +250,20 @@ void check_without_weights(const fs::path& path, CheckpointOptions options, cons
   refuse_if_unsupported([&] { check(*open_checkpoint(options)); });
 }
 
+// Of several files, llama.cpp and Ollama take this one. Empty where there is no such choice.
+std::string usual_tag(const std::vector<std::string>& names) {
+  constexpr std::string_view kUsual = "q4_k_m";
+  const std::vector<std::string> models = gguf_models(names);
+  const auto is_usual = [&](const std::string& name) { return lower_case(gguf_stem(name)).ends_with(kUsual); };
+  if (models.size() < 2 || std::ranges::count_if(models, is_usual) != 1) return {};
+  log_info("taking Q4_K_M of {} GGUF models; OWNER/REPO:TAG names another", models.size());
+  return *std::ranges::find_if(models, is_usual);
+}
+
 fs::path fetch_gguf(Repository& repository, const std::string& tag, const CheckpointOptions& options,
                     const SupportCheck& check) {
-  const std::vector<std::string> shards = choose_gguf(repository.names(), tag, repository.origin());
+  const std::vector<std::string> shards =
+      choose_gguf(repository.names(), tag.empty() ? usual_tag(repository.names()) : tag, repository.origin());
   if (options.dummy_weights) log_info("dummy weights still need {}, for its metadata", shards.front());
   for (const std::string& shard : shards) {
     const auto preview = [&](const fs::path& start) {
@@ -322,7 +308,7 @@ fs::path fetch_safetensors(Repository& repository, const CheckpointOptions& opti
 }  // namespace
 
 fs::path fetch_adapter_from_hub(const std::string& name, const fs::path& download_dir) {
-  Repository repository(parse_name(name), "main", hub::cache_folder(download_dir));
+  Repository repository(hub::parse_name(name), "main", hub::cache_folder(download_dir));
   return repository.fetch_or_use_cache([&] {
     for (const char* file : {"adapter_config.json", "adapter_model.safetensors"}) repository.fetch(file);
     return repository.snapshot();
@@ -330,9 +316,10 @@ fs::path fetch_adapter_from_hub(const std::string& name, const fs::path& downloa
 }
 
 fs::path fetch_from_hub(const CheckpointOptions& options, const SupportCheck& check) {
-  const HubName name = parse_name(options.model);
-  Repository repository(name, options.revision.empty() ? "main" : options.revision,
-                        hub::cache_folder(options.download_dir));
+  const hub::Name name = hub::parse_name(options.model);
+  std::string revision = options.revision.empty() ? "main" : options.revision;
+  if (revision == "main" && !name.revision.empty()) revision = name.revision;
+  Repository repository(name, revision, hub::cache_folder(options.download_dir));
   return repository.fetch_or_use_cache([&] {
     return !name.tag.empty() || holds_only_gguf(repository.names()) ? fetch_gguf(repository, name.tag, options, check)
                                                                     : fetch_safetensors(repository, options, check);

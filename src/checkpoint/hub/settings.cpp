@@ -19,6 +19,7 @@ const char* name_in_force(const char* newer, const char* older) { return environ
 
 std::mutex token_mutex;
 std::string given_token;
+thread_local std::string own_reason;
 
 }  // namespace
 
@@ -27,10 +28,13 @@ fs::path cache_folder(const fs::path& download_dir) {
   return environment_path(name_in_force("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), hf_home() / "hub");
 }
 
-std::string offline_variable() {
+void use_only_cache_on_this_thread(std::string reason) { own_reason = std::move(reason); }
+
+std::string reason_to_stay_offline() {
   const char* name = name_in_force("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
   const std::string value = lower_case(environment(name));
-  return value == "1" || value == "on" || value == "yes" || value == "true" ? name : "";
+  return value == "1" || value == "on" || value == "yes" || value == "true" ? std::string(name) + " is set"
+                                                                            : own_reason;
 }
 
 std::string endpoint() {

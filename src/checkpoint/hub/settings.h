@@ -9,8 +9,9 @@ namespace quire::hub {
 // `download_dir`, unless it is empty.
 std::filesystem::path cache_folder(const std::filesystem::path& download_dir);
 
-// The name of the variable that forbids requests. Empty where none does.
-std::string offline_variable();
+// Why this thread may not reach the hub. Empty where it may.
+std::string reason_to_stay_offline();
+void use_only_cache_on_this_thread(std::string reason);
 
 std::string endpoint();
 

@@ -131,7 +131,7 @@ class BenchServeCommand final : public Command {
     const Clock::time_point start = Clock::now();
     while (true) {
       try {
-        return traffic::get(options_.connection, options_.base_url + "/v1/models");
+        return client::get(options_.connection, options_.base_url + "/v1/models");
       } catch (const Error&) {
         if (seconds_since(start) >= options_.ready_timeout) throw;
         std::this_thread::sleep_for(std::chrono::milliseconds(250));

@@ -6,13 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "cli/client/connection.h"
+
 // The HTTP side of `quire bench serve`. Times are in seconds from the start of a run.
 namespace quire::traffic {
 
-struct Connection {
-  std::vector<std::string> headers;  // "Name: value"
-  bool verify_certificate = true;
-};
+using client::Connection;
 
 struct Shot {
   std::string body;
@@ -27,9 +26,6 @@ struct Outcome {
   std::optional<int> prompt_tokens;  // Both as the server's usage gave them.
   std::optional<int> output_tokens;
 };
-
-// The body of a 200. Fails with ErrorKind::not_found on anything else.
-std::string get(const Connection& connection, const std::string& url);
 
 // Posts each shot when it is due and fewer than `concurrency` are open, and reads its stream. `progress` hears how many
 // have ended. One thread does it all, so the client takes little from a server on the same machine.

@@ -144,11 +144,16 @@ ModelSetup set_up_model(Checkpoint& checkpoint, const EngineOptions& options, co
   return setup;
 }
 
-void fit_memory(ModelSetup& setup, const EngineOptions& options, const Device& device) {
+ProgramNeeds total_needs(const ModelSetup& setup) {
   ProgramNeeds needs = needs_with_drafter(setup);
   needs.weight_bytes += setup.media.weight_bytes;
   needs.working_bytes += setup.media.working_bytes;
-  const MemoryBudget memory = budget_memory(device.info(), device.memory(), needs, setup.limits, setup.info, options);
+  return needs;
+}
+
+void fit_memory(ModelSetup& setup, const EngineOptions& options, const Device& device) {
+  const MemoryBudget memory =
+      budget_memory(device.info(), device.memory(), total_needs(setup), setup.limits, setup.info, options);
   if (memory.max_model_len < setup.limits.max_length) {
     log_warning("the model's context of {} does not fit in the KV cache, so --max-model-len is fitted to {}",
                 setup.limits.max_length, memory.max_model_len);

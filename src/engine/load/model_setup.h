@@ -26,6 +26,9 @@ struct ModelSetup {
 
 ModelSetup set_up_model(Checkpoint& checkpoint, const EngineOptions& options, const Backend& backend);
 
+// With those of its drafter and towers.
+ProgramNeeds total_needs(const ModelSetup& setup);
+
 // Sizes the cache, and shortens the context to it unless --max-model-len is given. Fails where the model does not fit.
 void fit_memory(ModelSetup& setup, const EngineOptions& options, const Device& device);
 

@@ -112,7 +112,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static constexpr size_t kSmallRequestBytes = size_t{16} << 10;  // One so small is read whatever the others hold.
   static constexpr size_t kLargePieceBytes = size_t{1} << 20;     // Too much to copy or to free on this thread.
   static constexpr size_t kKeptBytes = size_t{16} << 10;          // Of a buffer, between uses.
-  static constexpr std::string_view kComment = ": keep-alive\n\n";
   static constexpr double kLeastBytesPerSecond = 4096;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
   static constexpr std::chrono::seconds kLingerTime{2};
@@ -289,6 +288,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!arrived) co_return false;
     const Counted open(site_.open_requests);
 
+    ModelRegistry::Visit visit(router.models(), make_wake());
     std::optional<HttpResponse> response;
     if (is_one_too_many_) {
       response = router.refuse(request,
@@ -302,11 +302,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!arrived) co_return false;
     }
     if (!response && parser.failure()) response = router.refuse(request, *parser.failure());
-    if (!response) {
-      const std::function<void()> job = [&, wake = make_wake()] { response = router.handle(request, wake); };
-      co_await offload(job);
-      std::string().swap(request.body);
-    }
+    if (!response) co_await handle(request, visit, response);
+    if (!response) co_return false;
+    std::string().swap(request.body);
     held.shrink(request.head_bytes());
     if (inbox_.capacity() > kKeptBytes) inbox_.shrink_to_fit();
 
@@ -321,6 +319,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
                reason.empty() ? "" : ": ", reason);
     }
     co_return whole&& request.keep_alive;
+  }
+
+  // No thread waits while the request's model loads. `response` stays unset where the client leaves meanwhile.
+  Task<> handle(const HttpRequest& request, ModelRegistry::Visit& visit, std::optional<HttpResponse>& response) {
+    const std::function<void()> job = [&, wake = make_wake()] { response = site_.router.handle(request, visit, wake); };
+    while (!response) {
+      has_output_ = false;
+      co_await offload(job);
+      while (!response && !has_output_) {
+        if (client_left_ || closed_) co_return;
+        if (stopping_) {
+          response = site_.router.refuse(request, {503, "the server shut down before the model was loaded"});
+        } else {
+          co_await news_.wait();
+        }
+      }
+    }
   }
 
   // Says whether all of it was sent.
@@ -343,7 +358,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!is_first && Clock::now() >= next_probe_) {
         next_probe_ = Clock::now() + probe_wait;
         probe_wait = std::min<Clock::duration>(3 * probe_wait, kLongestProbeWait);
-        co_await probe(reply.streamed(), chunked, probed_bytes);
+        co_await probe(reply, chunked, probed_bytes);
       }
       if (stopping_) {
         const std::optional<Error> failure = site_.router.engine_failure();
@@ -355,7 +370,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
           co_await news_.wait();
           continue;
         }
-        piece = kComment;
+        piece = reply.filler();
       } else if (reply.slow_to_poll()) {
         co_await offload(poll);
       } else {
@@ -388,13 +403,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_return finished && !closed_;
   }
 
-  // Writes what changes no reply: a comment in a stream, or else one more of the bytes that every head starts with.
-  Task<> probe(bool streamed, bool chunked, size_t& probed_bytes) {
+  // Writes what changes no reply: filler in a stream, or else one more of the bytes that every head starts with.
+  Task<> probe(const api::Reply& reply, bool chunked, size_t& probed_bytes) {
     std::string bytes;
-    if (streamed) {
+    if (reply.streamed()) {
       std::string tail;
-      frame_event(bytes, kComment.size(), tail, chunked, false);
-      bytes.append(kComment).append(tail);
+      frame_event(bytes, reply.filler().size(), tail, chunked, false);
+      bytes.append(reply.filler()).append(tail);
     } else if (probed_bytes < kStartOfHead.size()) {
       bytes = kStartOfHead[probed_bytes++];
     }

@@ -141,15 +141,15 @@ void EngineMetrics::request_finished(int n, int longest_reply) {
   longest_reply_.add(longest_reply);
 }
 
-void EngineMetrics::write(Exposition& out) const {
+void EngineMetrics::write(Exposition& out, bool is_first) const {
   const EngineStats stats = engine_.stats();
-  write_gauges(out, stats);
-  write_counters(out, stats);
+  write_gauges(out, stats, is_first);
+  write_counters(out, stats, is_first);
   write_offload_metrics(out, labels_, stats.offload);
   write_histograms(out);
 }
 
-void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats) const {
+void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats, bool is_first) const {
   const auto gauge = [&](std::string_view name, std::string_view help, auto value, std::string_view more_labels = "") {
     sample(out.family(name, "gauge", help), name, labels_ + std::string(more_labels), value);
   };
@@ -164,9 +164,8 @@ void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats) cons
   gauge("gpu_cache_usage_perc", "An old name for kv_cache_usage_perc.", usage);
   gauge("gpu_prefix_cache_hit_rate", "Prefix cache hits over queries, since the start.",
         share(stats.cache_hit_tokens - stats.offload.hit_tokens, stats.cache_queried_tokens));
-  // The engines share that memory, so the first reports all of it, and a sum over them is right.
   gauge("request_memory_bytes", "What open requests hold, of --max-request-memory.",
-        index_ == 0 ? model_.admission().memory().used() : 0);
+        is_first ? model_.admission().memory().used() : 0);
   if (info.adapters) {
     const auto listed = [](const std::vector<std::string>& names) {
       return escape_label(fmt::format("{}", fmt::join(names, ",")));
@@ -185,7 +184,7 @@ void EngineMetrics::write_gauges(Exposition& out, const EngineStats& stats) cons
                     model_.options().engine.gpu_memory_utilization));
 }
 
-void EngineMetrics::write_counters(Exposition& out, const EngineStats& stats) const {
+void EngineMetrics::write_counters(Exposition& out, const EngineStats& stats, bool is_first) const {
   const auto counter = [&](std::string_view name, std::string_view help, uint64_t value) {
     sample(out.family(name, "counter", help), name, labels_, value);
   };
@@ -224,7 +223,7 @@ void EngineMetrics::write_counters(Exposition& out, const EngineStats& stats) co
            accepted_at);
   counters("request_success_total", "Finished choices.", "finished_reason", finished_);
   std::map<std::string_view, uint64_t> rejections(rejections_.begin(), rejections_.end());
-  rejections["max_request_memory"] = index_ == 0 ? model_.admission().memory().refusals() : 0;
+  rejections["max_request_memory"] = is_first ? model_.admission().memory().refusals() : 0;
   counters("admission_rejections_total", "Requests turned away by a queue limit.", "reason", rejections);
 }
 
@@ -251,7 +250,7 @@ void EngineMetrics::write_histograms(Exposition& out) const {
   histogram("iteration_tokens_total", "The tokens of one engine step.", *step_tokens_);
 }
 
-void EngineMetrics::log_statistics() {
+void EngineMetrics::log_statistics(bool names_model) {
   const EngineStats now = engine_.stats();
   const EngineStats before = std::exchange(logged_, now);
   const Clock::time_point since = std::exchange(logged_at_, Clock::now());
@@ -259,7 +258,9 @@ void EngineMetrics::log_statistics() {
   const double seconds = std::chrono::duration<double>(logged_at_ - since).count();
   log_info(
       "{}prompt {:.1f} tok/s, generation {:.1f} tok/s, {} running, {} waiting, KV cache {:.1f}%, prefix hits {:.1f}%",
-      model_.engines().size() > 1 ? fmt::format("engine {}: ", index_) : "",
+      model_.engines().size() > 1 ? fmt::format("engine {}: ", index_)
+      : names_model               ? model_.name() + ": "
+                                  : "",
       static_cast<double>(now.prompt_tokens - before.prompt_tokens) / seconds,
       static_cast<double>(now.generated_tokens - before.generated_tokens) / seconds, now.running, now.waiting,
       100.0 * now.used_pages / engine_.info().pages,
@@ -267,18 +268,26 @@ void EngineMetrics::log_statistics() {
                   now.cache_queried_tokens - before.cache_queried_tokens));
 }
 
-Metrics::Metrics(ServedModel& model) {
+void Metrics::loaded(ServedModel& model) {
+  const std::scoped_lock lock(mutex_);
   for (int i = 0; i < model.engines().size(); ++i) engines_.push_back(std::make_unique<EngineMetrics>(model, i));
 }
 
+void Metrics::unloading(ServedModel& model) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(engines_, [&](const std::unique_ptr<EngineMetrics>& engine) { return engine->is_of(model); });
+}
+
 std::string Metrics::scrape() const {
+  const std::scoped_lock lock(mutex_);
   Exposition out;
-  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->write(out);
+  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->write(out, engine == engines_.front());
   return out.text();
 }
 
 void Metrics::log_statistics() {
-  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->log_statistics();
+  const std::scoped_lock lock(mutex_);
+  for (const std::unique_ptr<EngineMetrics>& engine : engines_) engine->log_statistics(engines_.size() > 1);
 }
 
 }  // namespace quire::server

@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "serving/model/observer.h"
-#include "serving/model/served_model.h"
+#include "serving/registry/model_registry.h"
 
 namespace quire::server {
 
@@ -47,9 +48,11 @@ class EngineMetrics : public Observer {
   EngineMetrics(const EngineMetrics&) = delete;
   EngineMetrics& operator=(const EngineMetrics&) = delete;
 
-  void write(Exposition& out) const;
+  bool is_of(const ServedModel& model) const { return &model == &model_; }
+  // All engines share the memory for requests, so the first reports all of it, and a sum over them is right.
+  void write(Exposition& out, bool is_first) const;
   // Logs the rates since the last call, unless the engine was idle throughout. One thread calls it.
-  void log_statistics();
+  void log_statistics(bool names_model);
 
   void first_token(Clock::duration since_received) override { first_token_.add(since_received); }
   void next_token(Clock::duration since_last) override { inter_token_.add(since_last); }
@@ -60,8 +63,8 @@ class EngineMetrics : public Observer {
  private:
   using Counts = std::map<std::string_view, std::atomic<uint64_t>>;
 
-  void write_gauges(Exposition& out, const EngineStats& stats) const;
-  void write_counters(Exposition& out, const EngineStats& stats) const;
+  void write_gauges(Exposition& out, const EngineStats& stats, bool is_first) const;
+  void write_counters(Exposition& out, const EngineStats& stats, bool is_first) const;
   void write_histograms(Exposition& out) const;
 
   ServedModel& model_;
@@ -80,15 +83,24 @@ class EngineMetrics : public Observer {
   Clock::time_point logged_at_ = Clock::now();
 };
 
-class Metrics {
+// Of the models that are loaded.
+class Metrics final : public ModelRegistry::Watcher {
  public:
-  explicit Metrics(ServedModel& model);
+  explicit Metrics(ModelRegistry& models) : models_(models) { models_.watch(this); }
+  ~Metrics() override { models_.watch(nullptr); }
+  Metrics(const Metrics&) = delete;
+  Metrics& operator=(const Metrics&) = delete;
+
+  void loaded(ServedModel& model) override;
+  void unloading(ServedModel& model) override;
 
   // In Prometheus's text format.
   std::string scrape() const;
   void log_statistics();
 
  private:
+  ModelRegistry& models_;
+  mutable std::mutex mutex_;  // Guards the next.
   std::vector<std::unique_ptr<EngineMetrics>> engines_;
 };
 

@@ -1,5 +1,6 @@
 // Calls to the server.
 
+import { byId } from "./dom.js";
 import { apiKey } from "./settings.js";
 
 // An error has the reply's `status`, where there was one.
@@ -21,9 +22,8 @@ export const scrapeMetrics = async () => (await call("metrics")).text();
 
 export function streamTranscript(file, translate, signal) {
   const body = new FormData();
-  for (const [name, value] of Object.entries({ file, stream: true, response_format: "verbose_json" })) {
-    body.set(name, value);
-  }
+  const fields = { model: byId("model").value, file, stream: true, response_format: "verbose_json" };
+  for (const [name, value] of Object.entries(fields)) body.set(name, value);
   return stream(translate ? "v1/audio/translations" : "v1/audio/transcriptions", body, signal);
 }
 

@@ -32,12 +32,13 @@ export class ReplyView {
   #tokensButton = button("Tokens", () => this.#toggleTokens(), { "aria-pressed": false });
   #footer = element("footer", { hidden: "" });
 
-  constructor(reply, onReplay) {
+  constructor(reply, { replay, regenerate, edit }) {
     this.#reply = reply;
     this.#tokenView = new TokenView(reply.tokens);
     this.#tokenView.node.hidden = true;
-    const replayButton = button("Replay", onReplay, { class: "needs-idle" });
-    this.#footer.append(this.#tokensButton, replayButton, copyButton(() => reply.content), this.#facts);
+    const action = (label, work) => button(label, work, { class: "needs-idle" });
+    this.#footer.append(action("Edit", edit), action("Regenerate", regenerate), this.#tokensButton);
+    this.#footer.append(action("Replay", replay), copyButton(() => reply.content), this.#facts);
     this.node = element("article", { class: "reply", "aria-label": "Reply", "aria-busy": true });
     this.node.append(this.#text, this.#tokenView.node, this.#footer, this.#verdict);
   }

@@ -4,7 +4,7 @@ info:
   title: Quire
   version: Set by the server
   description: >-
-    OpenAI's, Anthropic's and Cohere's APIs for one model. A model generates text, transcribes speech, or gives vectors
+    OpenAI's, Anthropic's, Cohere's, Ollama's and llama-server's APIs. A model generates text, transcribes speech, or gives vectors
     and scores, and the routes of the other kinds answer 400. Null is the same as leaving a field out. A field that is not known has no
     effect, and is named in the reply's X-Quire-Ignored-Fields header. The manual's http-api.md explains every field.
 security: [{bearer: []}, {apiKey: []}]
@@ -33,6 +33,8 @@ x-shared:
   - &effort {enum: [none, minimal, low, medium, high, xhigh, max]}
   - &id {name: id, in: path, required: true, schema: *text}
   - &error {$ref: "#/components/responses/Error"}
+  - &model {name: model, in: query, schema: *text, description: Which of several models}
+  - &ollamaError {$ref: "#/components/responses/OllamaError"}
   - &events
     schema: {type: object, description: "With `stream`, each server-sent event", properties: {event: *text, data: *text}}
   - &alive {"200": {description: Requests are taken}, default: *error}
@@ -216,6 +218,7 @@ paths:
   /tokenizer_info:
     get:
       summary: Describes the tokenizer
+      parameters: [*model]
       responses:
         "200":
           description: Its sizes, its named tokens and the chat template
@@ -226,7 +229,7 @@ paths:
 
   /v1/models:
     get:
-      summary: Lists the model's names and its adapters
+      summary: Lists the models' names and their adapters
       responses:
         "200":
           description: The list
@@ -258,20 +261,103 @@ paths:
         content: {application/json: {schema: {type: object, required: [lora_name], properties: {lora_name: *text}}}}
       responses: *success
   /reset_prefix_cache:
-    post: {summary: Forgets the work that is kept from earlier prompts, responses: *success}
+    post: {summary: Forgets the work that is kept from earlier prompts, parameters: [*model], responses: *success}
+
+  /completion:
+    post:
+      summary: Continues a text, as llama-server
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/LlamaServerRequest"}}}}
+      responses: &continued
+        "200":
+          description: The reply, or a list of them
+          content:
+            application/json: {schema: {anyOf: [{type: object, required: [content, stop], properties: {content: *text, stop: *flag}}, *objects]}}
+            text/event-stream: *events
+        default: *error
+  /infill:
+    post:
+      summary: Fills in the middle of a text, as llama-server
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [input_prefix, input_suffix]
+              properties: {input_prefix: *text, input_suffix: *text, input_extra: *objects, prompt: *text, n_predict: *limit}
+      responses: *continued
+  /props:
+    get:
+      summary: Describes the model, as llama-server
+      parameters: [*model]
+      responses:
+        "200":
+          description: Its context, defaults and template
+          content: {application/json: {schema: {type: object, required: [default_generation_settings, total_slots]}}}
+        default: *error
+
+  /api/chat:
+    post:
+      summary: Answers a conversation, as Ollama
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/OllamaChatRequest"}}}}
+      responses: &ollamaReply
+        "200":
+          description: The reply, or unless `stream` is false a line for each piece of it
+          content:
+            application/json:
+              schema: {type: object, required: [model, done], properties: {model: *text, done: *flag, message: *object, response: *text}}
+            application/x-ndjson: {schema: {}}
+        default: *ollamaError
+  /api/generate:
+    post:
+      summary: Answers one message or continues a text, as Ollama
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/OllamaGenerateRequest"}}}}
+      responses: *ollamaReply
+  /api/embed:
+    post:
+      summary: Gives a vector for each text, as Ollama
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/OllamaEmbedRequest"}}}}
+      responses:
+        "200":
+          description: The vectors
+          content: {application/json: {schema: {type: object, required: [embeddings], properties: {embeddings: {type: array, items: *numbers}}}}}
+        default: *ollamaError
+  /api/show:
+    post:
+      summary: Loads a model and describes it, as Ollama
+      requestBody: {required: true, content: {application/json: {schema: {type: object, properties: {model: *text}}}}}
+      responses:
+        "200":
+          description: What it can do
+          content: {application/json: {schema: {type: object, required: [capabilities, model_info], properties: {capabilities: *texts, model_info: *object}}}}
+        default: *ollamaError
+  /api/tags:
+    get:
+      summary: Lists the models, as Ollama
+      responses: &ollamaList
+        "200": {description: The list, content: {application/json: {schema: {type: object, required: [models], properties: {models: *objects}}}}}
+        default: *ollamaError
+  /api/ps:
+    get: {summary: "Lists the loaded models, as Ollama", responses: *ollamaList}
+  /api/version:
+    get:
+      summary: Gives Quire's version
+      responses:
+        "200": &version
+          description: The version
+          content: {application/json: {schema: {type: object, required: [version], properties: {version: *text}}}}
+        default: *ollamaError
 
   /version:
     get:
       summary: Gives Quire's version
       responses:
-        "200":
-          description: The version
-          content: {application/json: {schema: {type: object, required: [version], properties: {version: *text}}}}
+        "200": *version
         default: *error
   /server_info:
     get:
       summary: Gives the settings that the model is served with
-      parameters: [{name: config_format, in: query, schema: {enum: [text, json], default: text}}]
+      parameters: [*model, {name: config_format, in: query, schema: {enum: [text, json], default: text}}]
       responses:
         "200":
           description: The settings
@@ -325,7 +411,31 @@ components:
                 type: object
                 required: [message, type]
                 properties: {message: *text, type: *text, param: *maybeText, code: *maybeText}
+    OllamaError:
+      description: The request was refused, or failed
+      content: {application/json: {schema: {type: object, required: [error], properties: {error: *text}}}}
   schemas:
+    LlamaServerRequest:
+      type: object
+      required: [prompt]
+      properties: {model: *text, prompt: *inputs, n_predict: *limit, n_probs: *count, n_cmpl: *positive, stream: *flag, stop: *phrases, return_tokens: *flag}
+      examples: [{prompt: Once upon a, n_predict: 4}]
+    OllamaFields:
+      type: object
+      properties: {model: *text, stream: *flag, options: *object, format: *schemaOrText, think: {type: [boolean, string]}, logprobs: *flag, top_logprobs: *count}
+    OllamaChatRequest:
+      allOf: [{$ref: "#/components/schemas/OllamaFields"}]
+      properties: {messages: *objects, tools: *objects}
+      examples: [{messages: [{role: user, content: Hello!}], stream: false}]
+    OllamaGenerateRequest:
+      allOf: [{$ref: "#/components/schemas/OllamaFields"}]
+      properties: {prompt: *text, suffix: *text, system: *text, images: *texts, raw: *flag}
+      examples: [{prompt: Hello!, stream: false}]
+    OllamaEmbedRequest:
+      type: object
+      required: [input]
+      properties: {model: *text, input: *phrases, truncate: *flag, dimensions: *positive}
+      examples: [{input: Hello!}]
     RequestFields:
       type: object
       properties:
@@ -712,4 +822,4 @@ components:
     Model:
       type: object
       required: [id, object]
-      properties: {id: *text, object: {const: model}, created: *integer, owned_by: *text, root: *text, parent: *maybeText, max_model_len: *count, sees: {type: boolean}, transcribes: {type: boolean}}
+      properties: {id: *text, object: {const: model}, created: *integer, owned_by: *text, root: *text, parent: *maybeText, loaded: *flag, pools: *flag, max_model_len: *count, sees: {type: boolean}, transcribes: {type: boolean}}

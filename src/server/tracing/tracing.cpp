@@ -41,12 +41,11 @@ void add_latencies(const FinishedChoice& choice, Span& span) {
 
 }  // namespace
 
-Tracing::Tracing(TraceSettings settings, std::string model_name)
-    : settings_(std::move(settings)), model_name_(std::move(model_name)), exporter_(settings_) {
+Tracing::Tracing(TraceSettings settings) : settings_(std::move(settings)), exporter_(settings_) {
   log_info("traces go to {} by {}", settings_.shown_url, settings_.is_grpc ? "grpc" : "http/protobuf");
 }
 
-Tracer Tracing::tracer_for(const HttpRequest& request) {
+Tracer Tracing::tracer_for(const HttpRequest& request, const ModelRegistry::Visit& visit) {
   const std::optional<TraceContext> given =
       parse_trace_context(request.header("traceparent"), request.header("tracestate"));
   TraceContext context = given ? *given : TraceContext{.trace = {random_bits(), random_bits()}};
@@ -55,22 +54,23 @@ Tracer Tracing::tracer_for(const HttpRequest& request) {
     context.sampled = static_cast<double>(context.trace[1] >> 11) < settings_.sampled_share * 0x1p53;
   }
   if (!context.sampled) return nullptr;
-  return [this, context = std::move(context)](const TracedRequest& traced, const FinishedChoice& choice) {
+  return [this, &visit, context = std::move(context)](const TracedRequest& traced, const FinishedChoice& choice) {
     try {
-      record(context, traced, choice);
+      record(context, visit.model_name(), traced, choice);
     } catch (const std::exception& error) {
       log_warning("a span was lost: {}", error.what());
     }
   };
 }
 
-void Tracing::record(const TraceContext& context, const TracedRequest& request, const FinishedChoice& choice) {
+void Tracing::record(const TraceContext& context, const std::string& model, const TracedRequest& request,
+                     const FinishedChoice& choice) {
   Span span{.name = "llm_request",
             .id = random_bits(),
             .start = choice.received,
             .end = Clock::now(),
             .attributes = {{"gen_ai.request.id", request.id},
-                           {"gen_ai.response.model", std::string_view(name_with(model_name_, request.adapter))},
+                           {"gen_ai.response.model", std::string_view(name_with(model, request.adapter))},
                            {"gen_ai.usage.prompt_tokens", int64_t{choice.prompt_tokens}},
                            {"gen_ai.usage.completion_tokens", int64_t{choice.generated_tokens}},
                            {"quire.finish_reason", choice.reason}},

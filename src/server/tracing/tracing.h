@@ -7,22 +7,23 @@
 #include "server/tracing/trace_context.h"
 #include "server/tracing/trace_settings.h"
 #include "serving/model/observer.h"
+#include "serving/registry/model_registry.h"
 
 namespace quire::server {
 
 // Makes a span of each choice that ends, under vLLM's names. Any thread may call it.
 class Tracing {
  public:
-  Tracing(TraceSettings settings, std::string model_name);
+  explicit Tracing(TraceSettings settings);
 
-  // Null where the request is not sampled. It must not outlive this.
-  Tracer tracer_for(const HttpRequest& request);
+  // Null where the request is not sampled. It must not outlive this or the visit.
+  Tracer tracer_for(const HttpRequest& request, const ModelRegistry::Visit& visit);
 
  private:
-  void record(const TraceContext& context, const TracedRequest& request, const FinishedChoice& choice);
+  void record(const TraceContext& context, const std::string& model, const TracedRequest& request,
+              const FinishedChoice& choice);
 
   TraceSettings settings_;
-  std::string model_name_;
   SpanExporter exporter_;
 };
 

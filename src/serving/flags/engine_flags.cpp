@@ -50,7 +50,7 @@ void add_checkpoint_flags(Flags& flags, CheckpointOptions& options) {
   flags.insert(
       flags.end(),
       {{"MODEL", "", "A hub name (owner/repo or owner/repo:Q4_K_M), a folder or a GGUF file", positional, set_model},
-       {"--model", "MODEL", "The same as MODEL", value, set_model},
+       {"--model,-m,-hf,--hf-repo", "MODEL", "The same as MODEL", value, set_model},
        {"--revision", "NAME", "The hub's branch, tag or commit (main)", value, into(options.revision)},
        {"--download-dir", "PATH", "Where downloads go (the Hugging Face cache)", value,
         [&options](const std::string& text) { options.download_dir = text; }},
@@ -77,7 +77,7 @@ void add_backend_flags(Flags& flags, BackendOptions& options) {
   flags.insert(
       flags.end(),
       {{"--device", "NAME", "auto, cpu, cuda or cuda:N (auto)", value, into(options.device)},
-       {"--threads", "N", "CPU threads (as many as affinity and the cgroup allow)", value, into(options.threads)},
+       {"--threads,-t", "N", "CPU threads (as many as affinity and the cgroup allow)", value, into(options.threads)},
        {"--cpu-tier", "NAME", "Force one instruction tier, such as portable or avx2", value, into(options.cpu_tier)},
        {"--kernel-level", "sm_NN", "Run an older card's kernels", value, into(options.kernel_level)}});
 }

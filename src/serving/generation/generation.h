@@ -40,6 +40,8 @@ class Generation {
   // Of the engine that runs it, and of its adapter.
   const std::string& fingerprint() const { return fingerprint_; }
   const PreparedRequest& prepared() const { return prepared_; }
+  Clock::time_point received() const { return received_; }
+  const RequestStats& stats(int choice) const { return choices_[static_cast<size_t>(choice)].stats; }
   const Usage& usage() const { return usage_; }
 
  private:

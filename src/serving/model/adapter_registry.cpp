@@ -47,12 +47,15 @@ AdapterRegistry::AdapterRegistry(const ModelOptions& options, const EngineInfo& 
   }
 }
 
-void AdapterRegistry::check_options(const ModelOptions& options) {
+std::vector<std::string> AdapterRegistry::check_options(const ModelOptions& options) {
   if (!options.engine.enable_lora && !options.lora_modules.empty()) fail("--lora-modules needs --enable-lora");
   if (!options.engine.enable_lora && options.allow_runtime_lora_updating) {
     fail("--allow-runtime-lora-updating needs --enable-lora");
   }
-  for (const std::string& text : options.lora_modules) parse_module(text);
+  std::vector<std::string> names;
+  names.reserve(options.lora_modules.size());
+  for (const std::string& text : options.lora_modules) names.push_back(parse_module(text).first);
+  return names;
 }
 
 void AdapterRegistry::load(const std::string& name, const std::string& path, bool may_replace) {

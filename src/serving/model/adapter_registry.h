@@ -18,8 +18,8 @@ class AdapterRegistry {
   // Loads --lora-modules. Both arguments must outlive it.
   AdapterRegistry(const ModelOptions& options, const EngineInfo& info);
 
-  // Finds what mistakes it can before the model is loaded.
-  static void check_options(const ModelOptions& options);
+  // Finds what mistakes it can before the model is loaded. Gives the names in --lora-modules.
+  static std::vector<std::string> check_options(const ModelOptions& options);
 
   // Where this fails, what was loaded stays.
   void load(const std::string& name, const std::string& path, bool may_replace);

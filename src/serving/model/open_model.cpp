@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/hub/find_model.h"
+#include "checkpoint/hub/hub_name.h"
 #include "models/family.h"
 
 namespace quire {
@@ -13,6 +14,11 @@ std::unique_ptr<Checkpoint> open_model(CheckpointOptions options) {
     fail("cannot open {}: {}: {}", options.model, error.path1().string(), error.code().message());
   }
   return open_checkpoint(options);
+}
+
+std::vector<std::string> served_names(const ModelOptions& options) {
+  return options.served_model_names.empty() ? std::vector{hub::plain_name(options.checkpoint.model)}
+                                            : options.served_model_names;
 }
 
 }  // namespace quire

@@ -32,6 +32,9 @@ class ResponseStore {
  public:
   ResponseStore(size_t max_bytes, double seconds) : max_bytes_(max_bytes), lifetime_(seconds) {}
 
+  size_t max_bytes() const { return max_bytes_; }
+  double seconds() const { return lifetime_.count(); }
+
   // Makes room by forgetting the oldest responses of whoever holds the most. False where it would not fit even alone.
   bool keep(const std::string& owner, StoredResponse response);
 

@@ -6,29 +6,39 @@
 #include <vector>
 
 #include "serving/model/admission.h"
+#include "serving/model/common_stores.h"
 #include "serving/model/engine_set.h"
 #include "serving/model/generation_defaults.h"
 #include "serving/model/ignored_fields.h"
 #include "serving/model/model_options.h"
 #include "serving/model/model_text.h"
-#include "serving/model/response_store.h"
 #include "serving/model/seed_source.h"
 #include "serving/pooling/pooling_settings.h"
 
 namespace quire {
 
 class AdapterRegistry;
+class MemoryPlanner;
 class ModelMedia;
+struct MemoryNeeds;
 struct SpeechSettings;
 
 // Loads the parts of one model, in order, and holds them. Any thread may call it. It must outlive its generations.
 class ServedModel {
  public:
-  explicit ServedModel(ModelOptions options);
+  explicit ServedModel(const ModelOptions& options);
+  // Reads all but the weights. Only plan() and load() may then be called, until load() has been.
+  ServedModel(ModelOptions options, std::shared_ptr<CommonStores> stores);
   ~ServedModel();
+
+  MemoryNeeds plan(MemoryPlanner& planner) const;
+  // `cache_bytes` stands in for a --kv-cache-memory-bytes that was not given.
+  void load(std::optional<size_t> cache_bytes);
 
   const ModelOptions& options() const { return options_; }
   const std::string& name() const { return options_.served_model_names.front(); }
+  const std::string& architecture() const { return architecture_; }
+  bool is_gguf() const { return is_gguf_; }
   const EngineInfo& info() const { return engines_->info(); }
   // A reply's system_fingerprint. `adapter` may be null.
   std::string fingerprint(int engine, const Adapter* adapter) const;
@@ -42,7 +52,8 @@ class ServedModel {
   AdapterRegistry& adapters() const { return *adapters_; }
   Admission& admission() { return *admission_; }
   SeedSource& seeds() { return seeds_; }
-  ResponseStore& responses() { return responses_; }
+  CommonStores& stores() const { return *stores_; }
+  ResponseStore& responses() const { return stores_->responses; }
   IgnoredFields& ignored_fields() { return ignored_fields_; }
 
   const GenerationDefaults& defaults() const { return defaults_; }  // Of a model that generates.
@@ -52,7 +63,10 @@ class ServedModel {
  private:
   ModelOptions options_;
   SeedSource seeds_;
-  ResponseStore responses_{options_.responses_store_bytes, options_.responses_store_seconds};
+  std::shared_ptr<CommonStores> stores_;
+  std::unique_ptr<Checkpoint> checkpoint_;  // Until the weights are loaded.
+  std::string architecture_;
+  bool is_gguf_ = false;
   IgnoredFields ignored_fields_;
   GenerationDefaults defaults_;
   PoolingSettings pooling_;

@@ -50,8 +50,8 @@ History::History(ServedModel& model, Body& body, const Call& call) : held_(model
     const std::string id = previous.text();
     const std::shared_ptr<const StoredResponse> response = model.responses().find(call.caller, id);
     if (!response) {
-      throw RequestError(ErrorKind::invalid, not_stored(model, previous.path(), "response", id), previous.path(),
-                         "previous_response_not_found", "the previous response is not stored");
+      throw RequestError(ErrorKind::invalid, not_stored(model.responses(), previous.path(), "response", id),
+                         previous.path(), "previous_response_not_found", "the previous response is not stored");
     }
     stored_ = response->items;
     for (size_t i = 0; i < stored_.size(); ++i) items_.emplace_back(nullptr, fmt::format("previous_response[{}]", i));
@@ -64,8 +64,8 @@ History::History(ServedModel& model, Body& body, const Call& call) : held_(model
     const std::string id = item["id"].required().text();
     stored_.back() = model.responses().find_item(call.caller, id);
     if (!stored_.back())
-      throw RequestError(ErrorKind::invalid, not_stored(model, item["id"].path(), "item", id), item["id"].path(), {},
-                         "an item that `input` refers to is not stored");
+      throw RequestError(ErrorKind::invalid, not_stored(model.responses(), item["id"].path(), "item", id),
+                         item["id"].path(), {}, "an item that `input` refers to is not stored");
   }
   if (items_.empty()) reject("input", "must not be empty");
   if (items_.size() > kMaxListItems) reject("input", "and the items before it are more than {}", kMaxListItems);
@@ -96,15 +96,14 @@ StoredItems History::to_store() const {
   return items;
 }
 
-std::string not_stored(const ServedModel& model, std::string_view param, std::string_view what, std::string_view id) {
-  const ModelOptions& options = model.options();
+std::string not_stored(const ResponseStore& store, std::string_view param, std::string_view what, std::string_view id) {
   const std::string cause =
-      options.responses_store_bytes == 0
+      store.max_bytes() == 0
           ? "This server stores nothing, since its --responses-store-bytes is 0"
           : fmt::format(
                 "It has expired or been deleted, or was not stored with this API key. This server keeps a response for "
                 "{} s, and {} of them in all, until it stops",
-                options.responses_store_seconds, format_bytes(options.responses_store_bytes));
+                store.seconds(), format_bytes(store.max_bytes()));
   return fmt::format(
       "`{}` names the {} '{:.200}', which was not found. {}. To go on, send the whole history in `input`.", param, what,
       id, cause);

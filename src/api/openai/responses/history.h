@@ -26,6 +26,6 @@ class History {
 };
 
 // The message for an id that the store does not have. `what` is "response" or "item".
-std::string not_stored(const ServedModel& model, std::string_view param, std::string_view what, std::string_view id);
+std::string not_stored(const ResponseStore& store, std::string_view param, std::string_view what, std::string_view id);
 
 }  // namespace quire::api

@@ -9,37 +9,38 @@
 namespace quire::api {
 namespace {
 
-[[noreturn]] void refuse_id(const ServedModel& model, const Call& call) {
-  throw RequestError(ErrorKind::not_found, not_stored(model, "response_id", "response", call.parameter), "response_id",
+[[noreturn]] void refuse_id(const ResponseStore& store, const Call& call) {
+  throw RequestError(ErrorKind::not_found, not_stored(store, "response_id", "response", call.parameter), "response_id",
                      "response_not_found", "the response is not stored");
 }
 
-std::shared_ptr<const StoredResponse> named_response(ServedModel& model, const Call& call) {
-  std::shared_ptr<const StoredResponse> response = model.responses().find(call.caller, call.parameter);
-  if (!response) refuse_id(model, call);
+std::shared_ptr<const StoredResponse> named_response(ResponseStore& store, const Call& call) {
+  std::shared_ptr<const StoredResponse> response = store.find(call.caller, call.parameter);
+  if (!response) refuse_id(store, call);
   return response;
 }
 
 }  // namespace
 
-Reply retrieve_response(ServedModel& model, Body& /*body*/, const Call& call) {
+Reply retrieve_response(ModelSource& models, const Call& call) {
   if (call.query.scalar("stream").flag()) reject("stream", "is not supported here: a response's events are not stored");
-  return Reply(named_response(model, call)->body);
+  return Reply(named_response(models.stores().responses, call)->body);
 }
 
-Reply delete_response(ServedModel& model, Body& /*body*/, const Call& call) {
-  if (!model.responses().erase(call.caller, call.parameter)) refuse_id(model, call);
+Reply delete_response(ModelSource& models, const Call& call) {
+  ResponseStore& store = models.stores().responses;
+  if (!store.erase(call.caller, call.parameter)) refuse_id(store, call);
   std::string out;
   JsonWriter json(out);
   json.begin_object().member("id", call.parameter).member("object", "response").member("deleted", true).end_object();
   return Reply(std::move(out));
 }
 
-Reply list_input_items(ServedModel& model, Body& /*body*/, const Call& call) {
+Reply list_input_items(ModelSource& models, const Call& call) {
   constexpr int kUsualLimit = 20;
   constexpr int kMaxLimit = 100;
   const auto limit = static_cast<size_t>(call.query.scalar("limit").integer(1, kMaxLimit).value_or(kUsualLimit));
-  const std::shared_ptr<const StoredResponse> response = named_response(model, call);
+  const std::shared_ptr<const StoredResponse> response = named_response(models.stores().responses, call);
   StoredItems items = response->items;
   items.resize(response->inputs);
   if (call.query.text("order").one_of({"asc", "desc"}) != "asc") std::ranges::reverse(items);

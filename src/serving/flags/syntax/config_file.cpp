@@ -63,26 +63,30 @@ Setting read_setting(const Flags& flags, const std::string& key, const YAML::Nod
 
 Json parse_yaml(const std::string& text) { return to_json(YAML::Load(text)); }
 
+std::vector<Setting> read_settings(const Flags& flags, const std::string& text) {
+  std::vector<YAML::Node> documents = YAML::LoadAll(text);
+  while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
+  if (documents.empty()) return {};
+  if (documents.size() > 1) fail("it has more than one document");
+  if (!documents.front().IsMap()) fail("it must be a map from flags' names to their values");
+  std::vector<Setting> settings;
+  for (const auto& entry : documents.front()) {
+    Setting setting = read_setting(flags, entry.first.Scalar(), entry.second);
+    if (std::ranges::count(settings, setting.flag, &Setting::flag) > 0) fail("{} is set twice", entry.first.Scalar());
+    settings.push_back(std::move(setting));
+  }
+  return settings;
+}
+
 std::vector<Setting> read_config_file(const Flags& flags, const std::filesystem::path& path) {
   std::string text = read_file(path);
   // YAML lets a lone CR end a line. yaml-cpp does not, and would take a file that opens with a comment for empty.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  std::vector<Setting> settings;
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
-    if (documents.empty()) return settings;
-    if (documents.size() > 1) fail("it has more than one document");
-    if (!documents.front().IsMap()) fail("it must be a map from flags' names to their values");
-    for (const auto& entry : documents.front()) {
-      Setting setting = read_setting(flags, entry.first.Scalar(), entry.second);
-      if (std::ranges::count(settings, setting.flag, &Setting::flag) > 0) fail("{} is set twice", entry.first.Scalar());
-      settings.push_back(std::move(setting));
-    }
+    return read_settings(flags, text);
   } catch (const std::runtime_error& error) {
     fail("--config {}: {}", path.string(), error.what());
   }
-  return settings;
 }
 
 }  // namespace quire

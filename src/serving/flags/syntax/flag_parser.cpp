@@ -24,6 +24,12 @@ void set(const Flag& flag, const std::string& text) {
   }
 }
 
+void finish(const Flags& flags) {
+  for (const Flag& flag : flags) {
+    if (flag.finish) flag.finish();
+  }
+}
+
 bool is_among(const Flag& flag, const std::vector<std::string>& arguments) {
   const std::string name = names_of(flag).front();
   const std::string negation = "--no-" + name.substr(2);
@@ -55,7 +61,7 @@ void declare(CLI::App& app, const Flag& flag) {
     option = app.add_option(names, CLI::callback_t(set_each), help)->type_name(flag.placeholder);
   }
   option->group(flag.group);
-  if (flag.kind == Flag::Kind::list) {
+  if (flag.kind == Flag::Kind::list || flag.kind == Flag::Kind::positionals) {
     option->expected(1, -1)->allow_extra_args();
   } else if (flag.kind != Flag::Kind::positional) {
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -104,10 +110,15 @@ bool parse_flags(const std::string& command, const std::string& heading, const s
     fail("{}; see `{} --help`", error.what(), command);
   }
   if (!config_file.empty()) apply_settings(app, read_config(flags, config_file));
-  for (const Flag& flag : flags) {
-    if (flag.finish) flag.finish();
-  }
+  finish(flags);
   return true;
+}
+
+void set_flags(const Flags& flags, const std::vector<Setting>& settings) {
+  for (const auto& [flag, values] : settings) {
+    for (const std::string& value : values) set(*flag, value);
+  }
+  finish(flags);
 }
 
 }  // namespace quire

@@ -14,4 +14,7 @@ namespace quire {
 bool parse_flags(const std::string& command, const std::string& heading, const std::string& example, const Flags& flags,
                  std::vector<std::string> arguments, decltype(&read_config_file) read_config = read_config_file);
 
+// The same, where these settings are all that is given.
+void set_flags(const Flags& flags, const std::vector<Setting>& settings);
+
 }  // namespace quire

@@ -116,10 +116,6 @@ SpeltFlag resolve_flag(const Flags& flags, const std::string& name) {
     for (const auto& each : longer) names.push_back(each.first);
     fail("{} could be {:.300}", name, fmt::format("{}", fmt::join(names, " or ")));
   }
-  // llama.cpp's.
-  if ((name == "-hf" || name == "-m") && find_flag(flags, "MODEL") != nullptr) {
-    fail("there is no flag {}; give the model with no flag before it, as a path or as OWNER/REPO:Q4_K_M", name);
-  }
   const std::string suggestion = did_you_mean(name, known);
   fail("there is no flag {}{}", name, suggestion.empty() ? "; --help lists them" : suggestion);
 }

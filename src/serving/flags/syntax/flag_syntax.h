@@ -47,6 +47,7 @@ struct Setting {
 };
 
 // Reads a YAML map from flags' names, without their leading dashes, to their values.
+std::vector<Setting> read_settings(const Flags& flags, const std::string& text);
 std::vector<Setting> read_config_file(const Flags& flags, const std::filesystem::path& path);
 
 }  // namespace quire

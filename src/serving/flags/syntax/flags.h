@@ -6,12 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
+
 namespace quire {
 
 // One flag of a command. Its setter is called once for each value; an Error from it is reported with the flag's name.
 struct Flag {
   // A `json` value may also be given in parts: --name.key value. An `optional` one that is left out is "true".
-  enum class Kind { value, optional, json, list, toggle, positional };
+  enum class Kind { value, optional, json, list, toggle, positional, positionals };
 
   std::string names;        // "--quantization,-q"
   std::string placeholder;  // "N", "PATH"
@@ -52,6 +54,15 @@ void parse_value(const std::string& text, std::vector<T>& target) {
 template <typename T>
 std::function<void(const std::string&)> into(T& target) {
   return [&target](const std::string& text) { parse_value(text, target); };
+}
+
+// A setter for a number from `least` to `most`.
+template <typename T, typename Number>
+std::function<void(const std::string&)> within(Number least, Number most, T& target) {
+  return [least, most, &target](const std::string& text) {
+    parse_value(text, target);
+    if (target < least || target > most) fail("{} is not from {} to {}", text, least, most);
+  };
 }
 
 // A setter that stores one of `names`.

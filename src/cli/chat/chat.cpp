@@ -1,4 +1,5 @@
 #include <editline/readline.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <clocale>
@@ -13,6 +14,7 @@
 #include "base/log.h"
 #include "base/printable.h"
 #include "checkpoint/system.h"
+#include "cli/chat/partner.h"
 #include "cli/commands.h"
 #include "cli/text_lines.h"
 #include "media/fetch/data_url.h"
@@ -20,14 +22,19 @@
 #include "serving/flags/engine_flags.h"
 #include "serving/flags/model_flags.h"
 #include "serving/flags/rank_flags.h"
-#include "serving/generation/generation.h"
-#include "serving/media/model_media.h"
 
 namespace quire {
 namespace {
 
 using enum Flag::Kind;
-using namespace std::chrono_literals;
+
+constexpr std::string_view kQuotes = R"(""")";
+constexpr std::string_view kHelp = R"(/clear       Start again
+/image FILE  Add a picture, or its address, to your next message
+/exit        Leave; so does Ctrl-D
+"""          Begin and end a message of several lines. Pasted lines need none
+Ctrl-C stops a reply.
+)";
 
 volatile std::sig_atomic_t interrupted = 0;
 
@@ -54,19 +61,40 @@ void show(const Block& block) {
   std::fflush(stream);
 }
 
-std::optional<std::string> read_line(bool interactive) {
+std::optional<std::string> read_line(bool interactive, const char* prompt) {
   char* line = nullptr;
   size_t capacity = 0;
   ssize_t size = -1;
   if (!interactive) {
     size = getline(&line, &capacity, stdin);
-  } else if ((line = readline("> ")) != nullptr) {
+  } else if ((line = readline(prompt)) != nullptr) {
     size = static_cast<ssize_t>(std::string_view(line).size());
     if (size > 0) add_history(line);
   }
   const std::unique_ptr<char, void (*)(void*)> owner(line, std::free);
   if (size < 0) return std::nullopt;
   return std::string(clean_line({line, static_cast<size_t>(size)}));
+}
+
+// Nobody types the next line this soon.
+bool is_pasting() {
+  constexpr int kMilliseconds = 30;
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+  return poll(&input, 1, kMilliseconds) > 0;
+}
+
+// From a file or a pipe, each line is a turn.
+std::optional<std::string> read_turn(bool interactive) {
+  std::optional<std::string> turn = read_line(interactive, "> ");
+  if (!turn || !interactive || turn->starts_with("/image ") || *turn == "/clear" || *turn == "/exit") return turn;
+  const bool is_quoted = turn->starts_with(kQuotes) && !is_pasting();
+  if (is_quoted) turn->erase(0, kQuotes.size());
+  while (is_quoted ? !turn->ends_with(kQuotes) : is_pasting()) {
+    const std::optional<std::string> line = read_line(true, ". ");
+    if (!line) return turn;
+    *turn += (turn->empty() ? "" : "\n") + *line;
+  }
+  return is_quoted ? trimmed(turn->substr(0, turn->size() - kQuotes.size())) : turn;
 }
 
 // A terminal quotes a file that is dropped on it, or escapes its spaces.
@@ -94,32 +122,40 @@ class ChatCommand : public Command {
     add_model_flags(flags, options_);
     flags.insert(
         flags.end(),
-        {{"--system-prompt", "TEXT", "The conversation's first message", value, into(system_prompt_)},
-         {"--temperature", "T", "0 always picks the likeliest token (the model's)", value, into(temperature_)},
-         {"--max-tokens", "N", "The longest reply (what the context has room for)", value, into(max_tokens_)}});
+        {{"--url", "URL", "Talk to the server there, such as http://localhost:8000, and load no model", value,
+          into(url_)},
+         {"--api-key", "KEY", "That server's key (OPENAI_API_KEY)", value, into(api_key_)},
+         {"--system-prompt", "TEXT", "The conversation's first message", value, into(system_prompt_)},
+         {"--temperature", "T", "0 always picks the likeliest token (the model's)", value, into(settings_.temperature)},
+         {"--max-tokens", "N", "The longest reply (what the context has room for)", value,
+          into(settings_.max_tokens)}});
     return flags;
   }
 
   int run() override {
-    require_model(options_.checkpoint);
-    if (!lead_ranks(options_.checkpoint, options_.engine)) return 0;
-    ServedModel model(options_);
-    if (model.text().chat_format({}).chat_template.empty())
-      fail("{} has no chat template; give it one with --chat-template", model.name());
+    if (url_.empty()) {
+      require_model(options_.checkpoint);
+      if (!lead_ranks(options_.checkpoint, options_.engine)) return 0;
+      partner_ = load_partner(options_, settings_);
+    } else {
+      partner_ =
+          reach_partner(url_, api_key_.value_or(environment("OPENAI_API_KEY")), options_.checkpoint.model, settings_);
+    }
     const bool interactive = isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0;
     if (interactive) {
       std::setlocale(LC_CTYPE, "");
-      fmt::print("{} on {}. Ctrl-C stops a reply, /clear starts again, and /exit or Ctrl-D leaves.\n",
-                 printable(model.name()), model.info().device);
-      if (!model.media().placeholders().empty()) fmt::print("/image FILE adds a picture to your next message.\n");
+      fmt::print("{}. Ctrl-C stops a reply, /help lists the commands, and /exit or Ctrl-D leaves.\n",
+                 printable(partner_->description()));
     }
     start_conversation();
-    for (std::optional<std::string> line; (line = read_line(interactive)) && *line != "/exit";) {
+    for (std::optional<std::string> line; (line = read_turn(interactive)) && *line != "/exit";) {
       if (*line == "/clear") {
         start_conversation();
+      } else if (*line == "/help") {
+        fmt::print("{}", kHelp);
       } else if (line->starts_with("/image ")) {
         reporting(interactive, [&] { images_.push_back(read_image(line->substr(line->find(' ')))); });
-      } else if (!line->empty() && !take_turn(model, *line, interactive) && !interactive) {
+      } else if (!line->empty() && !take_turn(*line, interactive) && !interactive) {
         return 128 + SIGINT;
       }
     }
@@ -145,13 +181,13 @@ class ChatCommand : public Command {
   }
 
   // False where the user stopped the reply.
-  bool take_turn(ServedModel& model, const std::string& line, bool interactive) {
+  bool take_turn(const std::string& line, bool interactive) {
     api::Transcript transcript = transcript_;
     api::ContentParts parts = std::exchange(images_, {});
     parts.emplace_back(line);
     transcript.add_message("user", parts);
     reporting(interactive, [&] {
-      const std::vector<Block> blocks = stream_reply(model, transcript.finish());
+      const std::vector<Block> blocks = stream_reply(transcript.finish());
       transcript.add_reasoning(joined_text(blocks, Block::Kind::reasoning));
       transcript.add_message("assistant", {joined_text(blocks, Block::Kind::content)});
       transcript_ = std::move(transcript);
@@ -159,39 +195,27 @@ class ChatCommand : public Command {
     return interrupted == 0;
   }
 
-  std::vector<Block> stream_reply(ServedModel& model, Conversation conversation) const {
-    GenerationRequest request{.prompts = {std::move(conversation)},
-                              .sampling = model.defaults().sampling,
-                              .max_tokens = max_tokens_,
-                              .fit_max_tokens = true,
-                              .stream = true};
-    request.sampling.temperature = static_cast<float>(temperature_.value_or(request.sampling.temperature));
+  std::vector<Block> stream_reply(Conversation conversation) const {
     const InterruptTrap trap;
-    Doorbell doorbell;
-    Generation generation(model, std::move(request), [&] { doorbell.ring(); });
-    generation.start();
     std::vector<Block> blocks;
-    bool cut_off = false;
-    while (!generation.finished() && interrupted == 0) {
-      doorbell.wait(100ms);
-      for (Delta& delta : generation.poll()) {
-        for (Block& block : delta.blocks) {
-          if (!blocks.empty() && !block.continues(blocks.back())) show({blocks.back().kind, "\n"});
-          show(block);
-          append_block(blocks, std::move(block));
-        }
-        cut_off = delta.ending && delta.ending->reason == Ending::Reason::length;
-      }
-    }
+    const auto add = [&](Block block) {
+      if (!blocks.empty() && !block.continues(blocks.back())) show({blocks.back().kind, "\n"});
+      show(block);
+      append_block(blocks, std::move(block));
+    };
+    const std::optional<int64_t> cut_at =
+        partner_->reply(std::move(conversation), add, [] { return interrupted != 0; });
     show({.text = "\n"});
-    if (cut_off) log_warning("the reply was cut off after {} tokens", generation.usage().completion_tokens);
+    if (cut_at) log_warning("the reply was cut off after {} tokens", *cut_at);
     return blocks;
   }
 
   ModelOptions options_;
+  std::string url_;
+  std::optional<std::string> api_key_;
   std::string system_prompt_;
-  std::optional<double> temperature_;
-  std::optional<int> max_tokens_;
+  ChatSettings settings_;
+  std::unique_ptr<Partner> partner_;
   api::Transcript transcript_;
   api::ContentParts images_;  // For the next message.
 };
