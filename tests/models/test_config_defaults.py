@@ -248,6 +248,11 @@ def test_a_published_config(path, quire, tried):
     elif config["model_type"] == "step3p7" and "text_config" not in config:  # transformers would read none of it.
         text = {key: value for key, value in config.items() if key != "quantization_config"}
         check_against_modules(text_model(resolve({"model_type": "step3p7", "text_config": text})), quire(config))
+    elif config["model_type"] == "kimi_k3":  # Nor for this.
+        recorded, text = quire(config), config["text_config"]
+        assert len(recorded["attention"]) == len(text["linear_attn_config"]["full_attn_layers"])
+        route = {"experts": text["num_experts"], "chosen": text["num_experts_per_token"], "normalise": True, "scale": 1}
+        assert recorded["routes"] == [route] * (text["num_hidden_layers"] - text["first_k_dense_replace"])
     else:
         check_config(quire, config, tried)
 

@@ -48,7 +48,7 @@ def test_the_config_implies_what_is_not_stored(tmp_path):
         for name in names:
             del tensors[name]
 
-    model = random_model(QWEN4, seed=3)
+    model = random_model(QWEN4)
     edit_tensors(save_model(model, tmp_path), drop_integers)
     check(model, tmp_path)
 

@@ -25,6 +25,7 @@ constexpr auto kProcessorFamilies = std::to_array<std::pair<std::string_view, Ma
     {"Qwen3_5ForConditionalGeneration", qwen3_vl_processors},
     {"Qwen3_5MoeForConditionalGeneration", qwen3_vl_processors},
     {"Qwen4ExpForConditionalGeneration", qwen3_vl_processors},
+    {"Qwen4MoeForConditionalGeneration", qwen3_vl_processors},
     {"Gemma3ForConditionalGeneration", gemma3_processors},
     {"Gemma4ForConditionalGeneration", gemma4_processors},
     {"Gemma4UnifiedForConditionalGeneration", gemma4_unified_processors},

@@ -23,6 +23,8 @@ struct Maker {
   std::vector<std::string_view> prefix;
   std::map<std::string, std::string> named_tokens;
   std::vector<std::string_view> end_tokens;
+  // The maker's code never makes these of a message's text, though its files do not call them special.
+  std::vector<std::string_view> markup;
 };
 
 void add_numbered(Maker& maker, std::string_view stem, int first, size_t total) {
@@ -32,6 +34,7 @@ void add_numbered(Maker& maker, std::string_view stem, int first, size_t total) 
 Maker kimi(int ranks) {
   Maker maker{.split = "kimi-k2", .special_tokens = {"[BOS]", "[EOS]"}};
   maker.named_tokens = {{"bos_token", "[BOS]"}, {"eos_token", "[EOS]"}};
+  maker.markup = {"<|open|>", "<|close|>", "<|sep|>"};
   add_numbered(maker, "reserved_token", ranks + 2, 256);
   return maker;
 }
@@ -113,6 +116,9 @@ TokenizerParts read_tiktoken(const std::filesystem::path& path) {
   }
   for (const std::string_view content : maker.end_tokens) {
     if (find(content) != parts.added_tokens.end()) parts.end_tokens.push_back(find(content)->id);
+  }
+  for (const std::string_view content : maker.markup) {
+    if (find(content) != parts.added_tokens.end()) find(content)->special = true;
   }
   parts.named_tokens.insert(maker.named_tokens.begin(), maker.named_tokens.end());
   parts.set_pair(parts.prefix, false);
