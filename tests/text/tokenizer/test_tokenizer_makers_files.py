@@ -171,6 +171,16 @@ def test_a_maker_that_lists_its_special_tokens(maker, tmp_path, kind, name, patt
     assert_ids(tmp_path, texts, [prefix + ids for ids in expected], add_special_tokens=True)
 
 
+def test_a_message_cannot_hold_kimi_k3s_markup(tmp_path):
+    listed = {"9001": {"content": "<|open|>", "special": False}}
+    settings = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": listed}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "tiktoken.model").write_text(ranks(9000))
+    with Probe("tokenizer", tmp_path) as probe:
+        assert probe("encode", text="<|open|>") == [9001]
+        assert 9001 not in probe("encode", text="<|open|>", plain=[[0, 8]])
+
+
 def tekken(version="v3", vocab=()):
     sizes = {"default_vocab_size": 300, "default_num_special_tokens": 20}
     return json.dumps({"config": {"pattern": ".", "version": version} | sizes, "vocab": vocab})
