@@ -40,4 +40,7 @@ enum class Scoring : uint8_t { softmax, sigmoid, sqrt_softplus };
 // The columns in one piece of a ShortConvolution's state.
 inline constexpr int kConvolutionChannels = 256;
 
+// The positions in one chunk of a StateSpace. It is part of the numerics.
+inline constexpr int kStateSpaceChunk = 16;
+
 }  // namespace quire

@@ -11,6 +11,7 @@
 #include "program/op_kinds.h"
 #include "program/sparse_mixer.h"
 #include "program/sparse_ops.h"
+#include "program/state_space_op.h"
 #include "program/stream_ops.h"
 
 // The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
@@ -560,7 +561,7 @@ using Op =
     std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams, WriteStreams,
                  MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate, Route, SparseMixer,
                  Experts, Rotations, PrepareAttention, Attention, RotateHeads, Compress, ChooseKeys, SparseAttention,
-                 ShortConvolution, DeltaRule, Gather, Combine, Handover, SelectOutputs, MergeRows>;
+                 ShortConvolution, DeltaRule, StateSpace, Gather, Combine, Handover, SelectOutputs, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);

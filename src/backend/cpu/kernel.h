@@ -57,6 +57,7 @@ void add_attention_kernels(KernelTable& table);
 void add_choose_keys_kernels(KernelTable& table);
 void add_sparse_attention_kernels(KernelTable& table);
 void add_recurrent_kernels(KernelTable& table);
+void add_state_space_kernels(KernelTable& table);
 void add_rank_kernels(KernelTable& table);
 
 }  // namespace quire::cpu

@@ -41,7 +41,7 @@ std::span<const KernelRow> CpuTarget::kernels() const {
          {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
           add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels, add_prepare_attention_kernels,
           add_attention_kernels, add_compressor_kernels, add_choose_keys_kernels, add_sparse_attention_kernels,
-          add_recurrent_kernels, add_rank_kernels}) {
+          add_recurrent_kernels, add_state_space_kernels, add_rank_kernels}) {
       add(all);
     }
     return all;

@@ -43,6 +43,7 @@ void add_compressor_kernels(KernelTable& table);  // Compress and RotateHeads
 void add_attention_kernels(KernelTable& table);
 void add_grouped_kernels(KernelTable& table);  // Experts and HeadLinear
 void add_recurrent_kernels(KernelTable& table);
+void add_state_space_kernels(KernelTable& table);
 void add_latent_kernels(KernelTable& table);
 void add_sparse_kernels(KernelTable& table);  // ChooseKeys and SparseAttention
 void add_rank_kernels(KernelTable& table);    // Combine and Handover

@@ -16,9 +16,10 @@ bool have_one_type(const Program& program, std::initializer_list<ValueId> operan
 std::span<const KernelRow> CudaTarget::kernels() const {
   static const KernelTable table = [] {
     KernelTable all;
-    for (const auto add : {add_gemm_kernels, add_elementwise_kernels, add_row_kernels, add_stream_kernels,
-                           add_attention_kernels, add_grouped_kernels, add_recurrent_kernels, add_latent_kernels,
-                           add_compressor_kernels, add_sparse_kernels, add_rank_kernels, add_adapter_kernels}) {
+    for (const auto add :
+         {add_gemm_kernels, add_elementwise_kernels, add_row_kernels, add_stream_kernels, add_attention_kernels,
+          add_grouped_kernels, add_recurrent_kernels, add_state_space_kernels, add_latent_kernels,
+          add_compressor_kernels, add_sparse_kernels, add_rank_kernels, add_adapter_kernels}) {
       add(all);
     }
     return all;

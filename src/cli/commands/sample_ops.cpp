@@ -123,6 +123,9 @@ class Samples {
     constexpr int kTaps = 4;
     next_.states = {{kWidth / ShortConvolution::kChannels, (kTaps - 1) * ShortConvolution::kChannels}};
     add(ShortConvolution{.taps = kTaps, .weights = ones(kWidth * kTaps), .in = value(), .out = value()});
+    next_.states = {{kHeads, StateSpace::piece_floats(kHeadSize, kHeadSize, numerics_.activations)}};
+    add(StateSpace{0, kHeads, kHeads, ones(kHeads), ones(kHeads), ones(kHeads), 0, 1, value(), value(), value(),
+                   value(kHeads), value(), value()});
     next_.states = {{kHeads, kHeadSize * kHeadSize}};
     add(DeltaRule{0, kHeads, kHeads, ones(kHeads), ones(kHeads), value(), value(), value(), value(kHeads),
                   value(kHeads), value()});

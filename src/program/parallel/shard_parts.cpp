@@ -150,13 +150,19 @@ class Splitter {
     return own;
   }
 
+  // Whether one norm takes all the heads of a recurrence, which the ranks must then gather.
+  bool spans_heads(const Norm& norm) const {
+    return norm.groups == 1 && std::holds_alternative<StateSpace>(*writer_of(norm.in));
+  }
+
   // Whether `id` lies inside a block, between the projections that widen the residual stream and the one that ends it.
   bool is_inner(ValueId id) const {
     const Op& writer = *writer_of(id);
     const std::vector<ValueId> inputs = uses_of(writer).inputs;
     if (traits_of(writer).elementwise && inputs.size() == 1) return is_inner(inputs.front());
     if (std::holds_alternative<Shuffle>(writer) && inputs.size() == 1) return is_inner(inputs.front());
-    if (const auto* norm = std::get_if<Norm>(&writer)) return norm->groups > 1 && is_inner(norm->in);
+    if (const auto* norm = std::get_if<Norm>(&writer))
+      return (norm->groups > 1 && is_inner(norm->in)) || spans_heads(*norm);
     if (const auto* linear = std::get_if<Linear>(&writer)) return linear->activation != Activation::none;
     return traits_of(writer).inside_block;
   }
@@ -256,6 +262,12 @@ class Splitter {
   }
 
   void narrow(Norm& op, OpPart& part) const {
+    if (spans_heads(op)) {
+      part.out = all(op.out);
+      part.inputs = {own_run(width(op.in))};
+      part.joins_input = true;
+      return;
+    }
     const int size = width(op.out) / op.groups;
     const Columns groups = groups_of(part.out, size);
     op.groups = static_cast<int>(groups.size());
@@ -354,6 +366,15 @@ class Splitter {
     parts_.states[static_cast<size_t>(op.state)].pieces =
         ceil_div(static_cast<int>(part.out.size()), ShortConvolution::kChannels);
     part.inputs = {part.out};
+  }
+
+  void narrow(StateSpace& op, OpPart& part) {
+    const Heads heads = heads_of(part.out, width(op.out), op.heads, op.groups, "Mamba");
+    const Columns keys = columns_of(heads.keys, width(op.key) / op.groups);
+    for (WeightVector* numbers : {&op.rates, &op.step_bias, &op.skips}) keep(*numbers, heads.own);
+    op.groups = static_cast<int>(heads.keys.size());
+    op.heads = parts_.states[static_cast<size_t>(op.state)].pieces = static_cast<int>(heads.own.size());
+    part.inputs = {keys, keys, part.out, heads.own, part.out};
   }
 
   void narrow(DeltaRule& op, OpPart& part) {

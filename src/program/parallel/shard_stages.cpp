@@ -23,6 +23,12 @@ struct Cut {
   int layers = 0;
 };
 
+// A convolution with SiLU prepares a recurrence's inputs, and one without takes the place of attention.
+bool is_mixer(const Op& op) {
+  const auto* convolution = std::get_if<ShortConvolution>(&op);
+  return convolution != nullptr ? convolution->activation == Activation::none : traits_of(op).mixes_tokens;
+}
+
 class Layers {
  public:
   explicit Layers(Program& program)
@@ -34,7 +40,7 @@ class Layers {
         for (const ValueId* id : ids) values_[static_cast<size_t>(root_of(program, *id))].include(index);
       }
       for (const int* cache : operands.caches) caches_[static_cast<size_t>(*cache)].include(index);
-      if (traits_of(op).mixes_tokens) mixers_.push_back(index);
+      if (is_mixer(op)) mixers_.push_back(index);
     }
   }
 

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "checkpoint/encodings/encodings.h"
 #include "verify/harness/draft.h"
+#include "verify/harness/state_space_cases.h"
 
 namespace quire::harness {
 namespace {
@@ -128,6 +129,7 @@ std::vector<Case> block_cases(Precision precision) {
       convolution_case(precision, 333, 3, true, Activation::none),
       convolution_case(precision, 300, 10, true),
   };
+  for (Case& test : state_space_cases(precision)) cases.push_back(std::move(test));
   for (const bool decay_by_row : {false, true}) {
     cases.push_back(delta_rule_case(precision, 3, 6, 12, 21, decay_by_row));
     cases.push_back(delta_rule_case(precision, 1, 2, 128, 128, decay_by_row));

@@ -15,7 +15,7 @@ std::vector<Case> row_cases(Precision precision);
 // Embed and Linear in each known encoding, and Linear's epilogues.
 std::vector<Case> weight_cases(Precision precision);
 
-// Route, dense Experts, HeadLinear, ShortConvolution and DeltaRule.
+// Route, dense Experts, HeadLinear, ShortConvolution, StateSpace and DeltaRule.
 std::vector<Case> block_cases(Precision precision);
 
 // Experts in each known encoding.

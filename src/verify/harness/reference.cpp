@@ -10,6 +10,7 @@
 #include "verify/harness/adapter_cases.h"
 #include "verify/harness/compressor_cases.h"
 #include "verify/harness/reference_sparse.h"
+#include "verify/harness/state_space_cases.h"
 #include "verify/harness/stream_reference.h"
 
 namespace quire::harness {
@@ -325,6 +326,11 @@ class Interpreter {
       out[column] = activate(op.activation, out[column] + (op.bias.empty() ? 0 : op.bias[column]));
     }
     values_[op.out] = out;
+  }
+
+  void apply(const StateSpace& op) {
+    if (position_ == 0) states_[op.state].clear();
+    values_[op.out] = advance_state_space(op, [this](ValueId id) { return read(id); }, states_[op.state]);
   }
 
   void apply(const DeltaRule& op) {

@@ -86,6 +86,23 @@ struct DeltaTurn {
   float* out = nullptr;
 };
 
+// out = left * right, or kept * out + that if it `adds`. Each number is one chain of FMAs, in order of depth.
+struct SmallProduct {
+  struct Operand {
+    const float* first = nullptr;
+    ptrdiff_t stride = 0;
+  };
+  int rows = 0;
+  int depth = 0;
+  int width = 0;
+  Operand left;   // [rows][depth]
+  Operand right;  // [depth][width]
+  float* out = nullptr;
+  ptrdiff_t out_stride = 0;
+  bool adds = false;
+  float kept = 1;
+};
+
 struct RecurrentKernels {
   const RowKernels& rows;
   // inputs[j] is the row that tap j multiplies, and `weights` is [tap][kConvolutionChannels]. `bias` may be null.
@@ -94,6 +111,7 @@ struct RecurrentKernels {
   // The factors of DeltaRule.
   void (*decays)(const float* in, const float* bias, float rate, float floor, int count, float* out);
   void (*delta)(const DeltaTurn& turn);
+  void (*multiply)(const SmallProduct& product);
 };
 
 inline constexpr int kRanksAtOnce = 4;

@@ -59,8 +59,47 @@ void delta(const DeltaTurn& turn) {
   for (; first < turn.value_size; first += kLanes) delta_columns<1>(turn, first, turn.value_size - first);
 }
 
+// `last_lanes` is how much of each vector is in use.
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void multiply_tile(const SmallProduct& product, ptrdiff_t row, ptrdiff_t column,
+                                                 int last_lanes) {
+  float* out = product.out + row * product.out_stride + column;
+  Floats sums[kRows][kVectors] = {};
+  for (ptrdiff_t r = 0; product.adds && r < kRows; ++r) {
+    for (ptrdiff_t v = 0; v < kVectors; ++v) {
+      sums[r][v] = product.kept * load(out + r * product.out_stride + v * kLanes, last_lanes);
+    }
+  }
+  for (ptrdiff_t k = 0; k < product.depth; ++k) {
+    const float* right = product.right.first + k * product.right.stride + column;
+    for (ptrdiff_t r = 0; r < kRows; ++r) {
+      const Floats left = splat(product.left.first[(row + r) * product.left.stride + k]);
+      for (ptrdiff_t v = 0; v < kVectors; ++v) sums[r][v] = fma(left, load(right + v * kLanes, last_lanes), sums[r][v]);
+    }
+  }
+  for (ptrdiff_t r = 0; r < kRows; ++r) {
+    for (ptrdiff_t v = 0; v < kVectors; ++v) store(out + r * product.out_stride + v * kLanes, sums[r][v], last_lanes);
+  }
+}
+
+template <int kRows, int kVectors>
+void multiply_rows(const SmallProduct& product, int row) {
+  int column = 0;
+  for (; column + kVectors * kLanes <= product.width; column += kVectors * kLanes) {
+    multiply_tile<kRows, kVectors>(product, row, column, kLanes);
+  }
+  for (; column + kLanes <= product.width; column += kLanes) multiply_tile<kRows, 1>(product, row, column, kLanes);
+  if (column < product.width) multiply_tile<kRows, 1>(product, row, column, product.width - column);
+}
+
+void multiply_small(const SmallProduct& product) {
+  int row = 0;
+  for (; row + 4 <= product.rows; row += 4) multiply_rows<4, kRegisters / 8>(product, row);
+  for (; row < product.rows; ++row) multiply_rows<1, 4>(product, row);
+}
+
 }  // namespace
 
-constinit const RecurrentKernels kRecurrentKernels = {kRowKernels, convolve, decays, delta};
+constinit const RecurrentKernels kRecurrentKernels = {kRowKernels, convolve, decays, delta, multiply_small};
 
 }  // namespace quire::cpu::QUIRE_TIER
