@@ -21,6 +21,22 @@ void add_indexers(std::string_view architecture, const ModelShape& shape, Json& 
   config["layer_types"] = std::vector<std::string>(shape.layers, "minimax_m3_sparse");
 }
 
+// The heads are of a size that tensor cores take.
+void add_mamba_settings(std::string_view architecture, const ModelShape& shape, Json& config) {
+  config.update(parse_json(R"({"mamba_num_heads": 4, "mamba_head_dim": 16, "n_groups": 2, "ssm_state_size": 128,
+      "mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 128, "moe_latent_size": 32, "sliding_window": null,
+      "block_auto_adjust_ff_dim": false, "num_dense_layers": 1, "attention_multiplier": 0.2})",
+                           "the test's config"));
+  config["moe_shared_expert_intermediate_size"] = config["shared_intermediate_size"] = shape.inner;
+  std::string pattern;
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    pattern += layer % 2 == 0 ? "ME" : "*-";
+    const char* other = architecture.starts_with("Lfm2") ? "conv" : "linear_attention";
+    config["layer_types"].push_back(layer % 2 == 0 ? other : "full_attention");
+  }
+  config["hybrid_override_pattern"] = pattern;
+}
+
 class RandomCheckpoint final : public Checkpoint {
  public:
   RandomCheckpoint(Config config, const Encoding& encoding, int hidden)
@@ -126,6 +142,10 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
                                  "indexer_n_heads": 2, "indexer_head_dim": 16, "indexer_budget": 24,
                                  "indexer_compress_ratio": 4})",
                              "Qwen4's settings"));
+  }
+  if (architecture.starts_with("NemotronH") || architecture.starts_with("GraniteMoeHybrid") ||
+      architecture.starts_with("Lfm2")) {
+    add_mamba_settings(architecture, shape, config);
   }
   config.update(parse_json(settings, "the test's settings"));
   return std::make_unique<RandomCheckpoint>(config_of(std::move(config)), encoding, shape.hidden);

@@ -194,12 +194,12 @@ TEST_P(SameBitsWithDrafts, OfEachMethod) {
   EXPECT_GT(stats.preemptions, 0U);
 }
 
-// Full, windowed and latent attention, and both kinds of recurrence.
+// Full, windowed and latent attention, and each kind of recurrence.
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithDrafts,
                          testing::Combine(testing::Values(kLlama, "DeepseekV4ForCausalLM", "GptOssForCausalLM",
-                                                          "Qwen3NextForCausalLM", "KimiLinearForCausalLM",
-                                                          "KimiK3ForCausalLM", "GlmMoeDsaForCausalLM",
-                                                          "MiniMaxM3VLForCausalLM"),
+                                                          "Qwen3NextForCausalLM", "NemotronHForCausalLM",
+                                                          "KimiLinearForCausalLM", "KimiK3ForCausalLM",
+                                                          "GlmMoeDsaForCausalLM", "MiniMaxM3VLForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 // Among eight tokens a random drafter is often right.
@@ -234,9 +234,10 @@ TEST_P(SameBitsWithHiddenStates, OfEachMethod) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithHiddenStates,
-                         testing::Combine(testing::Values("Qwen3_5ForCausalLM", "DeepseekV3ForCausalLM",
-                                                          "DeepseekV4ForCausalLM", "Glm4MoeForCausalLM",
-                                                          "Glm5NextForCausalLM", "Qwen4ExpForCausalLM"),
+                         testing::Combine(testing::Values("Qwen3_5ForCausalLM", "NemotronHForCausalLM",
+                                                          "DeepseekV3ForCausalLM", "DeepseekV4ForCausalLM",
+                                                          "Glm4MoeForCausalLM", "Glm5NextForCausalLM",
+                                                          "Qwen4ExpForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 TEST(DraftModel, ThatIsTheTargetIsAlwaysRightAtAnyTemperature) {

@@ -28,7 +28,7 @@ FAMILIES = [
 ]
 # llama.cpp has no OPT or MiMo, and takes these families' fused projections apart.
 NO_GGUF = ["OPTForCausalLM", "MiMoForCausalLM", *stream_models.NOT_AS_GGUF]
-SPLIT_IN_GGUF = ["InternLM2ForCausalLM", "Qwen3NextForCausalLM"]
+SPLIT_IN_GGUF = ["InternLM2ForCausalLM", "Qwen3NextForCausalLM", "GraniteMoeHybridForCausalLM"]
 # Every column count is a multiple of 256, which Hopper's own kernels need, and one is of several slices.
 WIDE = {"hidden_size": 256, "intermediate_size": 2304, "num_attention_heads": 4, "head_dim": 64}
 

@@ -7,6 +7,7 @@ import tokenizers
 from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
 from support.makers_models import MAKERS_MIMO_V2
+from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS
 from support.sparse_models import publish_minimax_m3
 from test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
 
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.long
 # What the makers' configs have, and the converter reads, but transformers does not write.
 MAKERS_KEYS = {
     "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
+    "NemotronHForCausalLM": {"layers_block_type": NEMOTRON_LAYERS},
+    "GraniteMoeHybridForCausalLM": {"layer_types": GRANITE_LAYERS},
     "Cohere2ForCausalLM": {"rotary_pct": 1.0},
     "PhimoeForCausalLM": {"architectures": ["PhiMoEForCausalLM"]},
     "MiMoV2FlashForCausalLM": MAKERS_MIMO_V2 | {"model_type": "makers_own", "rope_parameters": None},

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import oracle
+from support import mamba_models, oracle
 from support.paths import CHAT_MODEL, GPT2
 from support.random_models import CONFIGS, ENCODERS, LLAMA3_ROPE, random_model, save_model
 
@@ -20,6 +20,7 @@ VARIANTS = {name: (name, {}) for name in CONFIGS} | {
         "LlamaForCausalLM",
         {"head_dim": 40, "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}},
     ),
+    **mamba_models.ORACLE_VARIANTS,
     "gpt2-layer-scale": ("GPT2LMHeadModel", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 200}),
     "qwen2-windows": ("Qwen2ForCausalLM", {"use_sliding_window": True, "sliding_window": 37, "max_window_layers": 1}),
     "gemma4-mixture": (

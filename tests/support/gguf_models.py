@@ -10,7 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Q
 from safetensors.numpy import load_file
 
-from support import deepseek_v4_models, gguf_mixtures, sparse_models
+from support import deepseek_v4_models, gguf_mixtures, mamba_models, sparse_models
 from support.gguf_files import LLAMA_KEYS, interleave_heads, quantize, write_gguf
 from support.kimi_k3_gguf import as_kimi_linear
 
@@ -325,6 +325,8 @@ def _file_tensors(architecture, config, tensors, layers):
 def write_model(config, tensors, path, type_of=None, more_keys=None, more_tensors=None, stored_as=None):
     """`tensors` are float32, under their published names. `type_of(name, columns)` gives each matrix's type. The rest
     are GGUF's own keys, tensors and architecture, for what the gguf package has no names for."""
+    if config.get("model_type") in mamba_models.GGUF_FAMILIES:
+        return mamba_models.write_as_gguf(config, _stacked(tensors), path)
     architecture = architecture_of(config["architectures"][0])
     keys = _keys(architecture, config)
     stored = {}

@@ -5,7 +5,7 @@ import copy
 import torch
 import transformers
 
-from support import deepseek_v4_models, makers_models, plain_models, stream_models
+from support import deepseek_v4_models, makers_models, mamba_models, plain_models, stream_models
 from support.sparse_models import INDEXER, MINIMAX_M3, SHARED_INDEXERS
 
 LLAMA3_ROPE = {
@@ -73,6 +73,7 @@ _DECODERS = {
         "attention_multiplier": 0.1,
         "logits_scaling": 1.5,
     },
+    **mamba_models.DECODERS,
     "MiniCPMForCausalLM": {"scale_emb": 3, "scale_depth": 1.4, "dim_model_base": 128, "rms_norm_eps": 1e-5},
     "MiniCPM3ForCausalLM": _LATENT | {"scale_emb": 3, "dim_model_base": 128},
     "Qwen2ForCausalLM": {"tie_word_embeddings": True},
@@ -180,6 +181,7 @@ CONFIGS = {architecture: _DECODER | settings for architecture, settings in _DECO
 # GGUF cannot record every setting, so these take the values of the published models.
 PUBLISHED = {
     "MistralForCausalLM": {"sliding_window": None},
+    **mamba_models.PUBLISHED,
     "MiniCPM3ForCausalLM": {"scale_emb": 12, "dim_model_base": 256, "v_head_dim": 32},
     "Qwen3MoeForCausalLM": {"mlp_only_layers": []},
     "MiniMaxM3VLForCausalLM": {"swiglu_limit": 7.0},

@@ -86,8 +86,8 @@ std::optional<std::string> respell(const Renaming& how, std::string_view name, s
                                    std::string_view to) {
   if (!name.starts_with(from)) return std::nullopt;
   const std::string_view rest = name.substr(from.size());
-  const bool is_whole =
-      how.gguf == "ssm_a" || how.gguf == "exp_probs_b" || how.gguf.find('.') != std::string_view::npos;
+  const bool is_whole = how.gguf == "ssm_a" || how.gguf == "ssm_d" || how.gguf == "exp_probs_b" ||
+                        how.gguf.find('.') != std::string_view::npos;
   if (is_whole ? !rest.empty() : rest != ".weight" && rest != ".bias") return std::nullopt;
   return std::string(to).append(rest);
 }
@@ -96,8 +96,8 @@ template <typename Fits>
 const Family& first_family(const Config& metadata, const Fits& fits) {
   const std::string name = metadata.text("general.architecture");
   std::set<std::string_view> known;
-  for (const auto group : {dense_families, gemma_families, mixture_families, hybrid_families, latent_families,
-                           deepseek_v4_families, encoder_families, drafter_families}) {
+  for (const auto group : {dense_families, gemma_families, mixture_families, hybrid_families, mamba_families,
+                           latent_families, deepseek_v4_families, encoder_families, drafter_families}) {
     for (const Family& family : group()) {
       if (family.name == name && fits(family)) return family;
       known.insert(family.name);

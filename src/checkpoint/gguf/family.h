@@ -15,8 +15,8 @@ namespace quire::gguf {
 using RowOrder = std::function<int64_t(int64_t)>;
 
 // A tensor's two names, and what the converter did to it. Names are those of modules, which get ".weight" or ".bias",
-// unless `gguf` has a dot or is "ssm_a" or "exp_probs_b". "#" stands for a place along the stored tensor's outermost
-// axis.
+// unless `gguf` has a dot or is "ssm_a", "ssm_d" or "exp_probs_b". "#" stands for a place along the stored tensor's
+// outermost axis.
 struct Renaming {
   std::string_view gguf;
   std::string_view transformers;
@@ -46,6 +46,7 @@ std::span<const Family> dense_families();
 std::span<const Family> gemma_families();
 std::span<const Family> mixture_families();
 std::span<const Family> hybrid_families();
+std::span<const Family> mamba_families();
 std::span<const Family> latent_families();
 std::span<const Family> deepseek_v4_families();
 std::span<const Family> encoder_families();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <span>
 
 namespace quire {
 namespace {
@@ -15,13 +16,24 @@ struct Respelling {
 
 // The first that fits counts.
 constexpr Respelling kTextModelPrefixes[] = {
-    {"model.language_model.", "model."}, {"language_model.model.", "model."}, {"language_model.lm_head", "lm_head"},
-    {"language_model.", "model."},       {"thinker.model.", "model."},        {"thinker.lm_head", "lm_head"},
-    {"model.text_model.", "model."},
+    {"model.language_model.", "model."},   {"language_model.model.", "model."},
+    {"language_model.lm_head", "lm_head"}, {"language_model.", "model."},
+    {"thinker.model.", "model."},          {"thinker.lm_head", "lm_head"},
+    {"model.text_model.", "model."},       {"backbone.", "model."},
 };
 
 // The first BERT checkpoints keep TensorFlow's.
 constexpr Respelling kOldEndings[] = {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}};
+
+// Nemotron's embedding, and Granite's stacks of experts and their router.
+constexpr Respelling kOwnEndings[] = {
+    {"model.embeddings.weight", "model.embed_tokens.weight"},
+    {"block_sparse_moe.input_linear.weight", "block_sparse_moe.experts.gate_up_proj"},
+    {"block_sparse_moe.output_linear.weight", "block_sparse_moe.experts.down_proj"},
+    {"block_sparse_moe.input_linear.weight_scale", "block_sparse_moe.experts.gate_up_proj_weight_scale"},
+    {"block_sparse_moe.output_linear.weight_scale", "block_sparse_moe.experts.down_proj_weight_scale"},
+    {"block_sparse_moe.router.layer.weight", "block_sparse_moe.router.weight"},
+};
 
 constexpr Respelling kExpertProjections[] = {{"w1", "gate_proj"}, {"w3", "up_proj"}, {"w2", "down_proj"}};
 
@@ -42,8 +54,10 @@ std::string canonical_name(std::string stored) {
     stored.replace(0, from.size(), to);
     break;
   }
-  for (const auto& [from, to] : kOldEndings) {
-    if (stored.ends_with(from)) stored.replace(stored.size() - from.size(), from.size(), to);
+  for (const std::span<const Respelling> endings : {std::span<const Respelling>(kOldEndings), {kOwnEndings}}) {
+    for (const auto& [from, to] : endings) {
+      if (stored.ends_with(from)) stored.replace(stored.size() - from.size(), from.size(), to);
+    }
   }
   if (const std::optional<ExpertName> expert = parse_expert_name(stored)) {
     for (const auto& [from, to] : kExpertProjections) {

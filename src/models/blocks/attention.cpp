@@ -22,7 +22,7 @@ void check_groups(const AttentionOptions& options) {
 Value prepare_and_attend(const Scope& scope, Builder& builder, PrepareAttention prepare,
                          const AttentionOptions& options) {
   prepare.heads = options.heads;
-  prepare.query_norm = head_norm(scope["q_norm"], options);
+  prepare.query_norm = head_norm(scope[options.query_norm_name], options);
   prepare.epsilon = options.norm.epsilon;
   prepare.interleaved = options.interleaved;
   prepare.query_growth = options.growth.rate;
@@ -72,8 +72,8 @@ Heads split_heads(const FusedProjection& all, const AttentionOptions& options, i
 Value attend(const Scope& scope, Heads heads, const AttentionOptions& options) {
   check_groups(options);
   if (options.qk_norm == QkNorm::whole) {
-    heads.query = norm(scope["q_norm"], heads.query, options.norm);
-    heads.key = norm(scope["k_norm"], heads.key, options.norm);
+    heads.query = norm(scope[options.query_norm_name], heads.query, options.norm);
+    heads.key = norm(scope[options.key_norm_name], heads.key, options.norm);
   }
   Builder& builder = *heads.query.builder;
   const int cache = builder.add_cache({.kv_heads = options.kv_heads,
@@ -82,7 +82,7 @@ Value attend(const Scope& scope, Heads heads, const AttentionOptions& options) {
                                        .stride = options.choice ? 1 : 0});
   return prepare_and_attend(scope, builder,
                             {.cache = cache,
-                             .key_norm = head_norm(scope["k_norm"], options),
+                             .key_norm = head_norm(scope[options.key_norm_name], options),
                              .query = heads.query.id,
                              .key = heads.key.id,
                              .value = heads.value.id},

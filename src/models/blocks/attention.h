@@ -35,6 +35,9 @@ struct AttentionOptions {
   bool qkv_bias = false;
   bool output_bias = false;
 
+  const char* query_norm_name = "q_norm";
+  const char* key_norm_name = "k_norm";
+
   int query_width() const;
   int key_width() const;
   int fused_width() const;  // Of the queries, keys and values together.

@@ -37,6 +37,14 @@ float real(const Config& config, std::string_view key, std::optional<double> oth
   return static_cast<float>(config.number(key, otherwise));
 }
 
+Config respelled(const Config& config, std::span<const KeySpelling> keys) {
+  auto settings = std::make_shared<Json>(config.json());
+  for (const auto& [own, usual] : keys) {
+    if (const Json* value = find_member(config.json(), own)) (*settings)[usual] = *value;
+  }
+  return {std::move(settings), config.origin()};
+}
+
 int count(const Config& config, std::string_view key, int otherwise) {
   if (!config.has(key)) return otherwise;
   return config.number(key) == 0 ? 0 : config.size(key);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +13,14 @@ namespace quire {
 Activation activation_named(const Config& config, std::string_view key, std::string_view otherwise);
 
 float real(const Config& config, std::string_view key, std::optional<double> otherwise = {});
+
+struct KeySpelling {
+  const char* own;
+  const char* usual;
+};
+
+// The config with a family's own keys copied over the usual ones.
+Config respelled(const Config& config, std::span<const KeySpelling> keys);
 
 // A size that may be 0.
 int count(const Config& config, std::string_view key, int otherwise = 0);

@@ -33,5 +33,8 @@ RecordedDrafter append_dflash(Program& target, Checkpoint& checkpoint, const Num
 // append_mtp for Qwen4. `config` has the family's defaults.
 RecordedDrafter append_qwen4_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics,
                                  const Config& config);
+// Likewise for Nemotron.
+RecordedDrafter append_nemotron_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics,
+                                    const Config& stored);
 
 }  // namespace quire

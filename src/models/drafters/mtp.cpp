@@ -74,12 +74,12 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   const Config config = with_defaults(checkpoint.config(), family);
   if (family.record == deepseek_v4) return append_deepseek_v4_mtp(target, checkpoint, numerics, config);
   if (family.record == qwen4_exp) return append_qwen4_mtp(target, checkpoint, numerics, config);
+  if (family.record == nemotron_h) return append_nemotron_mtp(target, checkpoint, numerics, config);
   const Predictor* predictor = std::ranges::find(kPredictors, family.record, &Predictor::family);
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,
          "the method is mtp, which {} lacks; Quire has it for Qwen3-Next and later, DeepSeek V3 and later, "
-         "GLM's mixtures, "
-         "MiMo, Step, Hy3 and Ling 3",
+         "GLM's mixtures, Nemotron 3, MiMo, Step, Hy3 and Ling 3",
          family.architecture);
   }
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {

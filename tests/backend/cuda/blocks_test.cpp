@@ -16,6 +16,7 @@
 #include "verify/harness/block_cases.h"
 #include "verify/harness/draft.h"
 #include "verify/harness/reference.h"
+#include "verify/harness/state_space_cases.h"
 
 namespace quire::cuda {
 namespace {
@@ -198,6 +199,16 @@ TEST(Recurrent, OpsAreRightAtTheirGreatestSizes) {
     expect_right(backends, harness::convolution_case(precision, 40, 5), {1, 3, 19});
     expect_right(backends, harness::delta_rule_case(precision, 1, 2, 256, 72, true));
     expect_right(backends, harness::delta_rule_case(precision, 2, 2, 130, 133, false));
+  }
+}
+
+// Runs of 16 start on a chunk, and the others anywhere in one.
+TEST(StateSpace, IsRightOnTensorCoresAndWithoutAtThePublishedSizes) {
+  auto backends = open_levels({75, 86});
+  for (const auto& [key_size, value_size] :
+       {std::pair{128, 64}, {128, 32}, {128, 80}, {128, 16}, {256, 64}, {256, 128}}) {
+    const harness::StateSpaceShape shape{4, 2, key_size, value_size, false, {150, 1, 16, 47}};
+    expect_right(backends, harness::state_space_case(kBfloat, shape), {1, 3, 16, 19, 70});
   }
 }
 

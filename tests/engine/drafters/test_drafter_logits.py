@@ -14,8 +14,9 @@ from support.gguf_models import convert_folder
 from support.llama_cpp import Converter
 from support.makers_drafters import MODULES, MakersMtp
 from support.makers_models import MAKERS_MIMO_V2
+from support.nemotron_mtp import NemotronMtp
 from support.paths import BUILD
-from support.random_models import random_model, save_model
+from support.random_models import PUBLISHED, random_model, save_model
 from support.stream_drafters import Glm5NextMtp, Qwen4Mtp
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -59,6 +60,16 @@ def mtp_of_streams(drafter_class):
     def make(folder):
         drafter = drafter_class()
         return Setup(drafter.target, drafter, drafter.save(folder), {"method": "mtp", "num_speculative_tokens": DRAFTS})
+
+    return make
+
+
+def nemotron_mtp(save):
+    def make(folder):
+        drafter = NemotronMtp(random_model("NemotronHForCausalLM", **PUBLISHED["NemotronHForCausalLM"]))
+        return Setup(
+            drafter.target, drafter, save(drafter, folder), {"method": "mtp", "num_speculative_tokens": DRAFTS}
+        )
 
     return make
 
@@ -117,6 +128,8 @@ SETUPS = {
     "mtp-qwen3.5": mtp("Qwen3_5ForCausalLM"),
     "mtp-qwen3.5-moe": mtp("Qwen3_5MoeForCausalLM"),
     "mtp-qwen3-next": mtp("Qwen3NextForCausalLM"),
+    "mtp-nemotron": nemotron_mtp(NemotronMtp.save),
+    "mtp-nemotron-gguf": nemotron_mtp(NemotronMtp.save_gguf),
     "mtp-deepseek-v3": mtp("DeepseekV3ForCausalLM"),
     "mtp-glm-5": mtp("GlmMoeDsaForCausalLM"),
     "mtp-deepseek-v3.2-gguf": mtp("DeepseekV32ForCausalLM", "gguf"),

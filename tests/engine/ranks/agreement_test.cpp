@@ -144,6 +144,21 @@ TEST(Ranks, FourRanksWorkInEveryLayout) {
   EXPECT_TRUE(run(hybrid, {.pipeline = 4}).rows == run(hybrid).rows);
 }
 
+// With four, Nemotron's ranks share a group of heads. Granite's one norm spans every rank's heads.
+TEST(Ranks, MambaAndConvolutionLayersWorkInEveryLayout) {
+  for (const std::string_view architecture :
+       {"NemotronHForCausalLM", "GraniteMoeHybridForCausalLM", "Lfm2MoeForCausalLM"}) {
+    SCOPED_TRACE(architecture);
+    const Model model{.architecture = architecture, .shape = {.layers = 4}};
+    const Outcome one = run(model);
+    const Outcome two = run(model, {.tensor = 2});
+    EXPECT_LE(distance(one, two).worst_logprob, kLogprobTolerance);
+    EXPECT_LT(two.weight_bytes, one.weight_bytes * 2 / 3);
+    EXPECT_LE(distance(one, run(model, {.tensor = 4, .experts = true})).worst_logprob, kLogprobTolerance);
+    EXPECT_TRUE(run(model, {.pipeline = 4}).rows == one.rows);
+  }
+}
+
 // A rank's attention heads are half a K-quant's block, and its part of the MLP a whole one.
 TEST(Ranks, TwoTensorRanksAgreeWithOneInEveryEncoding) {
   double worst = 0;

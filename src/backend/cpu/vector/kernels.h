@@ -87,7 +87,7 @@ struct DeltaTurn {
 };
 
 // out = left * right, or kept * out + that if it `adds`. Each number is one chain of FMAs, in order of depth.
-struct SmallProduct {
+struct ChunkProduct {
   struct Operand {
     const float* first = nullptr;
     ptrdiff_t stride = 0;
@@ -111,7 +111,7 @@ struct RecurrentKernels {
   // The factors of DeltaRule.
   void (*decays)(const float* in, const float* bias, float rate, float floor, int count, float* out);
   void (*delta)(const DeltaTurn& turn);
-  void (*multiply)(const SmallProduct& product);
+  void (*multiply)(const ChunkProduct& product);
 };
 
 inline constexpr int kRanksAtOnce = 4;

@@ -61,8 +61,8 @@ void delta(const DeltaTurn& turn) {
 
 // `last_lanes` is how much of each vector is in use.
 template <int kRows, int kVectors>
-[[gnu::always_inline]] inline void multiply_tile(const SmallProduct& product, ptrdiff_t row, ptrdiff_t column,
-                                                 int last_lanes) {
+[[gnu::always_inline]] inline void multiply_chunk_tile(const ChunkProduct& product, ptrdiff_t row, ptrdiff_t column,
+                                                       int last_lanes) {
   float* out = product.out + row * product.out_stride + column;
   Floats sums[kRows][kVectors] = {};
   for (ptrdiff_t r = 0; product.adds && r < kRows; ++r) {
@@ -83,23 +83,24 @@ template <int kRows, int kVectors>
 }
 
 template <int kRows, int kVectors>
-void multiply_rows(const SmallProduct& product, int row) {
+void multiply_chunk_rows(const ChunkProduct& product, int row) {
   int column = 0;
   for (; column + kVectors * kLanes <= product.width; column += kVectors * kLanes) {
-    multiply_tile<kRows, kVectors>(product, row, column, kLanes);
+    multiply_chunk_tile<kRows, kVectors>(product, row, column, kLanes);
   }
-  for (; column + kLanes <= product.width; column += kLanes) multiply_tile<kRows, 1>(product, row, column, kLanes);
-  if (column < product.width) multiply_tile<kRows, 1>(product, row, column, product.width - column);
+  for (; column + kLanes <= product.width; column += kLanes)
+    multiply_chunk_tile<kRows, 1>(product, row, column, kLanes);
+  if (column < product.width) multiply_chunk_tile<kRows, 1>(product, row, column, product.width - column);
 }
 
-void multiply_small(const SmallProduct& product) {
+void multiply_chunk(const ChunkProduct& product) {
   int row = 0;
-  for (; row + 4 <= product.rows; row += 4) multiply_rows<4, kRegisters / 8>(product, row);
-  for (; row < product.rows; ++row) multiply_rows<1, 4>(product, row);
+  for (; row + 4 <= product.rows; row += 4) multiply_chunk_rows<4, kRegisters / 8>(product, row);
+  for (; row < product.rows; ++row) multiply_chunk_rows<1, 4>(product, row);
 }
 
 }  // namespace
 
-constinit const RecurrentKernels kRecurrentKernels = {kRowKernels, convolve, decays, delta, multiply_small};
+constinit const RecurrentKernels kRecurrentKernels = {kRowKernels, convolve, decays, delta, multiply_chunk};
 
 }  // namespace quire::cpu::QUIRE_TIER

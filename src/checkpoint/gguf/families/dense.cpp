@@ -70,6 +70,11 @@ void granite(Translation& t) {
   t.set("embedding_multiplier", t.number("embedding_scale", 1));
   t.set("residual_multiplier", t.number("residual_scale", 1));
   t.set("logits_scaling", t.number("logit_scale", 1));
+  // Granite 4's models without Mamba layers are written as this architecture, but keep the hybrids' keys.
+  for (const char* key : {"conv_kernel", "state_size", "group_count", "inner_size", "time_step_rank"}) {
+    t.skip(std::string("ssm.") + key);
+  }
+  if (t.has("expert_shared_feed_forward_length")) t.set_size("intermediate_size", "expert_shared_feed_forward_length");
 }
 
 // The first files have none of these keys.

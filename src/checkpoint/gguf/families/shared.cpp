@@ -1,5 +1,6 @@
 #include "checkpoint/gguf/families/shared.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -55,7 +56,10 @@ int translate_heads(Translation& t) {
   const int head_size = t.size("attention.key_length", std::max(1, t.size("embedding_length") / heads));
   t.require("attention.value_length", head_size);
   t.set("num_attention_heads", heads);
-  t.set("num_key_value_heads", t.size("attention.head_count_kv", heads));
+  // A hybrid lists them by layer, with none where there is no attention.
+  constexpr std::string_view kKey = "attention.head_count_kv";
+  t.set("num_key_value_heads",
+        t.has_list(kKey) ? std::max(1, std::ranges::max(t.per_layer(kKey))) : t.size(kKey, heads));
   t.set("head_dim", head_size);
   t.set("attention_bias", t.layers_have("attn_q.bias"));
   return head_size;
