@@ -1,4 +1,3 @@
 find_package(CURL 7.85 REQUIRED)
-find_package(OpenSSL REQUIRED)
-quire_library(api RECURSE PUBLIC quire_serving PRIVATE CURL::libcurl OpenSSL::Crypto)
+quire_library(api RECURSE PUBLIC quire_serving PRIVATE CURL::libcurl)
 set_source_files_properties(endpoints.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")

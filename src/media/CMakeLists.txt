@@ -1,5 +1,4 @@
 find_package(CURL 7.85 REQUIRED)
-find_package(OpenSSL REQUIRED)
 
 # Distributions give the image libraries different sonames, so they are linked statically. Two of the archives refer to
 # `stderr` in a way that a shared library cannot hold. Only handlers that the decoders replace use it, so in these
@@ -16,7 +15,7 @@ foreach(library IN ITEMS jpeg png16)
 endforeach()
 
 quire_library(media RECURSE PUBLIC quire_checkpoint quire_tokenizer
-              PRIVATE CURL::libcurl OpenSSL::Crypto ${renamed_archives} archives::images)
+              PRIVATE CURL::libcurl ${renamed_archives} archives::images)
 
 # These run over every pixel, and need the vectoriser.
 set_source_files_properties(image/resize.cpp processors/patches.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -14,6 +14,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "checkpoint/system.h"
@@ -27,43 +28,32 @@ constexpr const char* kFormats =
 constexpr rlim_t kMaxChildMemory = rlim_t{4} << 30;
 constexpr size_t kMaxComplaintBytes = 2048;
 
-class OwnedDescriptor {
- public:
-  explicit OwnedDescriptor(int number) : number_(number) {
-    if (number < 0) fail(ErrorKind::exhausted, "cannot open a channel to ffmpeg: {}", std::strerror(errno));
-  }
-  OwnedDescriptor(OwnedDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  ~OwnedDescriptor() { close(); }
-  int number() const { return number_; }
-  void close() {
-    if (number_ >= 0) ::close(std::exchange(number_, -1));
-  }
-
- private:
-  int number_;
-};
+Descriptor channel(int number) {
+  if (number < 0) fail(ErrorKind::exhausted, "cannot open a channel to ffmpeg: {}", std::strerror(errno));
+  return Descriptor(number);
+}
 
 struct Pipe {
-  OwnedDescriptor read;
-  OwnedDescriptor write;
+  Descriptor read;
+  Descriptor write;
 };
 
 Pipe open_pipe() {
   std::array ends{-1, -1};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) ends = {-1, -1};
-  return {OwnedDescriptor(ends[0]), OwnedDescriptor(ends[1])};
+  return {channel(ends[0]), channel(ends[1])};
 }
 
 // A file and not a pipe, since an MP4's index may lie at its end.
-OwnedDescriptor sealed_copy(std::string_view bytes) {
-  OwnedDescriptor file(memfd_create("medium", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+Descriptor sealed_copy(std::string_view bytes) {
+  Descriptor file = channel(memfd_create("medium", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   while (!bytes.empty()) {
-    const ssize_t written = write(file.number(), bytes.data(), bytes.size());
+    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail(ErrorKind::exhausted, "cannot copy the file for ffmpeg: {}", std::strerror(errno));
     bytes.remove_prefix(written);
   }
-  fcntl(file.number(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
+  fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
   return file;
 }
 
@@ -136,15 +126,15 @@ std::string cause_in(std::string_view complaints) {
 }
 
 void run(std::vector<std::string> command, const FfmpegJob& job, const std::function<void(std::string_view)>& take) {
-  const OwnedDescriptor file = sealed_copy(job.file);
+  const Descriptor file = sealed_copy(job.file);
   Pipe output = open_pipe();
   Pipe errors = open_pipe();
-  Child child(std::move(command), {file.number(), output.write.number(), errors.write.number()}, job.what);
-  output.write.close();
-  errors.write.close();
+  Child child(std::move(command), {file.get(), output.write.get(), errors.write.get()}, job.what);
+  output.write = Descriptor();
+  errors.write = Descriptor();
 
   const auto deadline = std::chrono::steady_clock::now() + job.time_limit;
-  std::array<pollfd, 2> open{{{output.read.number(), POLLIN, 0}, {errors.read.number(), POLLIN, 0}}};
+  std::array<pollfd, 2> open{{{output.read.get(), POLLIN, 0}, {errors.read.get(), POLLIN, 0}}};
   std::string buffer(size_t{1} << 16, '\0');
   std::string complaints;
   size_t total = 0;
@@ -159,7 +149,7 @@ void run(std::vector<std::string> command, const FfmpegJob& job, const std::func
       if (count < 0 && errno == EINTR) continue;
       if (count <= 0) {
         stream.fd = -1;
-      } else if (stream.fd == errors.read.number()) {
+      } else if (stream.fd == errors.read.get()) {
         if (complaints.size() < kMaxComplaintBytes) complaints.append(buffer, 0, count);
       } else {
         total += count;

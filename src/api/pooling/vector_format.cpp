@@ -1,12 +1,12 @@
 #include "api/pooling/vector_format.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "api/pooling/pooling_job.h"
+#include "base/base64.h"
 
 namespace quire::api {
 namespace {
@@ -52,10 +52,7 @@ std::vector<float> VectorFormat::apply(std::vector<float>& numbers) const {
 
 std::string to_base64(std::span<const float> numbers) {
   static_assert(std::endian::native == std::endian::little);
-  std::string text((numbers.size_bytes() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(numbers.data()),
-                  static_cast<int>(numbers.size_bytes()));
-  return text;
+  return quire::to_base64(std::as_bytes(numbers));
 }
 
 }  // namespace quire::api

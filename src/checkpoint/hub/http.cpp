@@ -83,6 +83,15 @@ bool wait_to_retry(const Response& response, std::string_view what, std::chrono:
   return true;
 }
 
+void set_common_options(void* curl) {
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "quire");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  if (const std::string bundle = environment("SSL_CERT_FILE"); !bundle.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  }
+}
+
 HttpClient::HttpClient(std::string endpoint, const std::string& token)
     : endpoint_(std::move(endpoint)), curl_(curl_easy_init(), curl_easy_cleanup) {
   if (!curl_) fail(ErrorKind::internal, "libcurl failed to start");
@@ -94,9 +103,7 @@ HttpClient::HttpClient(std::string endpoint, const std::string& token)
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
     headers_ = headers;
   }
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "quire");
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  set_common_options(curl);
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, endpoint_.starts_with("https:") ? "https" : "http,https");
@@ -105,9 +112,6 @@ HttpClient::HttpClient(std::string endpoint, const std::string& token)
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", 30));
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L * 1024);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-  if (const std::string bundle = environment("SSL_CERT_FILE"); !bundle.empty()) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
-  }
 }
 
 Response HttpClient::get(const std::string& path, Range range, const std::function<void(std::string_view)>& sink) {

@@ -10,6 +10,9 @@
 
 namespace quire::hub {
 
+// Gives a handle of libcurl what all of Quire's transfers have, such as the certificates that SSL_CERT_FILE names.
+void set_common_options(void* curl);
+
 struct Response {
   long status = 0;      // 0 where no reply came.
   std::string failure;  // Empty on success.

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "checkpoint/hub/http.h"
 #include "checkpoint/system.h"
 #include "media/fetch/addresses.h"
 #include "media/fetch/data_url.h"
@@ -74,9 +75,7 @@ class Download {
     curl_easy_setopt(curl, CURLOPT_CURLU, url.get());
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_PROXY, "");  // A proxy would resolve the name, out of the rule's sight.
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "quire");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+    hub::set_common_options(curl);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, static_cast<long>(left.count()));
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, static_cast<long>(kFetchStallTime.count()));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -86,9 +85,6 @@ class Download {
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, this);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
-    if (const std::string bundle = environment("SSL_CERT_FILE"); !bundle.empty()) {
-      curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
-    }
     check(curl_easy_perform(curl), url.part(CURLUPART_HOST));
     char* next = nullptr;
     curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &next);

@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "media/fetch/data_url.h"
 #include "media/limits.h"
 #include "serving/input/request_error.h"
 
@@ -103,7 +103,7 @@ void PromptMediaLoader::open(const MediumSource& source, File& file) {
   file.held = MemoryLease(media_.memory());
   file.bytes = source.is_url ? media_.fetcher().fetch(source.location, started_ + kFetchTime,
                                                       [&](size_t bytes) { file.held.admit(bytes); })
-                             : decode_base64(source.location);
+                             : from_base64(source.location, "its data");
   file.digest = Sha256()
                     .update(fmt::format("{} {:?} ", name_of(source.modality), processors_.identity))
                     .update(file.bytes)

@@ -10,8 +10,8 @@
 #include <system_error>
 
 #include "base/checked.h"
+#include "base/descriptor.h"
 #include "base/log.h"
-#include "engine/cache/connectors/descriptor.h"
 
 namespace quire {
 namespace {

@@ -11,9 +11,9 @@
 #include <functional>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/cache/connectors/descriptor.h"
 #include "engine/cache/connectors/lmcache_wire.h"
 
 namespace quire {

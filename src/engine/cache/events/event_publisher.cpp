@@ -8,10 +8,10 @@
 #include <mutex>
 #include <thread>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "engine/cache/connectors/descriptor.h"
 #include "engine/cache/events/zmq_socket.h"
 
 namespace quire {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "checkpoint/config/model_config.h"
-#include "text/tokenizer/files/base64.h"
 #include "text/tokenizer/files/readers.h"
 #include "text/tokenizer/files/word_splits.h"
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/config/model_config.h"
-#include "text/tokenizer/files/base64.h"
 #include "text/tokenizer/files/companions.h"
 #include "text/tokenizer/files/readers.h"
 #include "text/tokenizer/files/word_splits.h"

@@ -1,7 +1,7 @@
+#include "base/base64.h"
 #include "base/checked.h"
 #include "base/json.h"
 #include "checkpoint/config/config.h"
-#include "text/tokenizer/files/base64.h"
 #include "text/tokenizer/files/companions.h"
 #include "text/tokenizer/files/readers.h"
 #include "text/tokenizer/files/tokenizer_file.h"
