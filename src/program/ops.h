@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "program/compressor_ops.h"
+#include "program/frame_ops.h"
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
 #include "program/sparse_mixer.h"
@@ -557,11 +558,11 @@ struct MergeRows {
   }
 };
 
-using Op =
-    std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams, WriteStreams,
-                 MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate, Route, SparseMixer,
-                 Experts, Rotations, PrepareAttention, Attention, RotateHeads, Compress, ChooseKeys, SparseAttention,
-                 ShortConvolution, DeltaRule, StateSpace, Gather, Combine, Handover, SelectOutputs, MergeRows>;
+using Op = std::variant<Embed, Feed, Add, Scale, Affine, Shuffle, Norm, WeighStreams, ReadStreams, GateStreams,
+                        WriteStreams, MatchStreams, AttendResiduals, EmbedNgrams, Linear, Adapt, HeadLinear, Gate,
+                        Route, SparseMixer, Experts, Rotations, PrepareAttention, Attention, RotateHeads, Compress,
+                        ChooseKeys, SparseAttention, ShortConvolution, DeltaRule, StateSpace, Gather, Combine, Handover,
+                        SelectOutputs, FrameConvolution, NearAttention, MergeRows>;
 
 std::string_view name_of(const Op& op);
 OpTraits traits_of(const Op& op);

@@ -47,6 +47,7 @@ void add_gemm_kernels(KernelTable& table);
 void add_row_kernels(KernelTable& table);
 void add_stream_kernels(KernelTable& table);
 void add_ngram_kernels(KernelTable& table);
+void add_frame_kernels(KernelTable& table);
 void add_route_kernels(KernelTable& table);
 void add_sparse_mixer_kernels(KernelTable& table);
 void add_compressor_kernels(KernelTable& table);

@@ -40,6 +40,7 @@ void add_elementwise_kernels(KernelTable& table);
 void add_row_kernels(KernelTable& table);
 void add_stream_kernels(KernelTable& table);      // The ops of program/stream_ops.h
 void add_compressor_kernels(KernelTable& table);  // Compress and RotateHeads
+void add_frame_kernels(KernelTable& table);
 void add_attention_kernels(KernelTable& table);
 void add_grouped_kernels(KernelTable& table);  // Experts and HeadLinear
 void add_recurrent_kernels(KernelTable& table);

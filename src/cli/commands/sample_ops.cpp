@@ -70,6 +70,8 @@ class Samples {
     add(SparseMixer{.logits = floats(8), .out = floats(4)});
     add(Rotations{.frequencies = ones(kHeadSize / 2), .out = floats(kHeadSize)});
     add(Gather{value(), value()});
+    add(FrameConvolution{1, ones(kWidth), value(), value()});
+    add(NearAttention{kHeads, 1, 1, ones(kWidth), value(), value(), value(), value()});
     add(Combine{.ranks = {0, 1}, .in = value(), .out = value()});
     add(Handover{.in = value(), .out = value()});
     add(SelectOutputs{value(), next_.add_value({kWidth, numerics_.activations, Rows::outputs})});

@@ -124,7 +124,8 @@ uint64_t digest_bytes(uint64_t hash, std::span<const std::byte> bytes) {
 bool runs_whole(const Program& program) {
   return is_bidirectional(program) || std::ranges::any_of(program.ops, [](const Op& op) {
            const auto* attention = std::get_if<Attention>(&op);
-           return std::holds_alternative<MergeRows>(op) ||
+           return std::holds_alternative<MergeRows>(op) || std::holds_alternative<FrameConvolution>(op) ||
+                  std::holds_alternative<NearAttention>(op) ||
                   (attention != nullptr && (attention->media_both_ways || attention->source_rows > 0));
          });
 }

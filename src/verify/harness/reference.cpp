@@ -496,6 +496,38 @@ class Interpreter {
 
   void apply(const SelectOutputs& op) { values_[op.out] = read(op.in); }
 
+  void apply(const FrameConvolution& op) {
+    Row& out = values_[op.out] = Row(program_.value(op.out).width);
+    for (int back = 0; back < std::min(op.taps, position_ + 1); ++back) {
+      const Row in = earlier_input(op.in, back);
+      for (size_t i = 0; i < out.size(); ++i) out[i] += op.weights[back * out.size() + i] * in[i];
+    }
+  }
+
+  void apply(const NearAttention& op) {
+    const Row query = read(op.query);
+    const size_t size = query.size() / op.heads;
+    Row& out = values_[op.out] = Row(query.size());
+    Row totals(op.heads);
+    for (int back = 0; back < std::min(op.reach, position_ + 1); ++back) {
+      const Row key = earlier_input(op.key, back);
+      const Row value = earlier_input(op.value, back);
+      Row weights(op.heads);
+      for (size_t i = 0; i < out.size(); ++i)
+        weights[i / size] += query[i] * (key[i] + op.distance_keys[back * out.size() + i]);
+      for (double& weight : weights) weight = std::exp(soft_cap(weight, op.soft_cap));
+      for (size_t i = 0; i < out.size(); ++i) out[i] += weights[i / size] * value[i];
+      std::ranges::transform(totals, weights, totals.begin(), std::plus{});
+    }
+    for (size_t i = 0; i < out.size(); ++i) out[i] /= totals[i / size];
+  }
+
+  // `id` is one of the program's inputs.
+  Row earlier_input(ValueId id, int back) const {
+    const std::vector<float> numbers = input_row(program_, id, sequence_, position_ - back);
+    return {numbers.begin(), numbers.end()};
+  }
+
   // A case has one sequence.
   void apply(const MergeRows& op) {
     const Row& in = merged_[position_] = read(op.in);

@@ -4,6 +4,7 @@
 
 #include "verify/harness/adapter_cases.h"
 #include "verify/harness/compressor_cases.h"
+#include "verify/harness/frame_cases.h"
 #include "verify/harness/rank_cases.h"
 #include "verify/harness/sparse_cases.h"
 #include "verify/harness/stream_cases.h"
@@ -13,6 +14,7 @@ namespace quire::harness {
 std::vector<Case> wide_suite() {
   std::vector<Case> cases = row_cases({});
   std::ranges::move(stream_cases({}), std::back_inserter(cases));
+  std::ranges::move(frame_cases({}), std::back_inserter(cases));
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (Case& test : weight_cases({.dtype = dtype})) cases.push_back(std::move(test));
   }
@@ -59,6 +61,7 @@ std::vector<Case> narrow_suite() {
     const Precision precision{dtype, dtype};
     std::ranges::move(row_cases(precision), std::back_inserter(cases));
     std::ranges::move(stream_cases(precision), std::back_inserter(cases));
+    std::ranges::move(frame_cases(precision), std::back_inserter(cases));
     std::ranges::move(weight_cases(precision), std::back_inserter(cases));
     std::ranges::move(block_cases(precision), std::back_inserter(cases));
     std::ranges::move(compressor_cases(precision), std::back_inserter(cases));
