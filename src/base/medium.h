@@ -23,8 +23,11 @@ struct PatchGrid {
   int frames = 1;
   int height = 1;
   int width = 1;
+  int missing = 0;  // The last frame of a sound may lack so many of its patches.
 
   int64_t frame_patches() const { return int64_t{height} * width; }
+  int64_t patches() const { return frames * frame_patches() - missing; }
+  PatchGrid of_frame(int index) const { return {1, height, index == frames - 1 ? width - missing : width}; }
 };
 
 // An image, a video or a sound, as its encoder takes it.

@@ -126,10 +126,22 @@ std::vector<Tower> record_towers(Checkpoint& checkpoint, const Multimodal& multi
     fail("the checkpoint has no tower");
   }
   std::vector<Tower> towers;
+  std::optional<Error> obstacle;
   for (const auto& [key, record] :
        {std::pair("vision_config", multimodal.vision), {"audio_config", multimodal.audio}}) {
     if (record == nullptr || !config.has(key)) continue;
-    check_all_used(checkpoint, towers.emplace_back(record_tower(record, checkpoint, config, numerics)));
+    try {
+      Tower tower = record_tower(record, checkpoint, config, numerics);
+      check_all_used(checkpoint, tower);
+      towers.push_back(std::move(tower));
+    } catch (const Error& error) {
+      if (!obstacle) obstacle = error;
+    }
+  }
+  if (obstacle && towers.empty()) throw Error(*obstacle);
+  if (obstacle) {
+    log_warning("{}, so the model takes no {}", obstacle->what(),
+                towers.front().modalities.front() == Modality::audio ? "images" : "audio");
   }
   if (towers.empty()) fail("{} describes no tower", config.origin());
   return towers;

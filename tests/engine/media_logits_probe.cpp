@@ -24,7 +24,8 @@ Request read_request() {
   for (const Json& item : json.at("media")) {
     auto medium = std::make_shared<Medium>();
     medium->modality = item.at("is_video") ? Modality::video : Modality::image;
-    medium->grid = {item.at("grid").at(0), item.at("grid").at(1), item.at("grid").at(2)};
+    if (item.contains("missing")) medium->modality = Modality::audio;
+    medium->grid = {item.at("grid").at(0), item.at("grid").at(1), item.at("grid").at(2), item.value("missing", 0)};
     medium->rows.resize(item.at("numbers").get<size_t>());
     std::cin.read(reinterpret_cast<char*>(medium->rows.data()),
                   std::ssize(medium->rows) * std::streamsize{sizeof(float)});

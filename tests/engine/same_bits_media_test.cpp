@@ -1,4 +1,4 @@
-// Prompts with images give the same logits however they are run, and each image is encoded no more than it must be.
+// Prompts with images or sounds give the same logits however they are run, and each is encoded no more than it must be.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -29,7 +29,11 @@ constexpr std::string_view kTowers = R"({
                     "num_heads": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64, "depth": 3,
                     "num_hidden_layers": 3, "mlp_ratio": 1, "patch_size": 4, "image_size": 48, "window_size": 16,
                     "fullatt_block_indexes": [1], "deepstack_visual_indexes": [1], "num_position_embeddings": 25,
-                    "pooling_kernel_size": 2, "position_embedding_size": 128},
+                    "pooling_kernel_size": 2, "position_embedding_size": 128, "mm_embed_dim": 64, "mm_posemb_size": 40},
+  "audio_config": {"hidden_size": 64, "d_model": 64, "intermediate_size": 128, "encoder_ffn_dim": 64, "num_mel_bins": 16,
+                   "num_attention_heads": 1, "encoder_attention_heads": 1, "num_hidden_layers": 2, "encoder_layers": 2,
+                   "max_source_positions": 72, "n_window_infer": 200, "downsample_hidden_size": 8,
+                   "subsampling_conv_channels": [16, 8], "output_proj_dims": 64, "use_clipped_linears": false},
   "mm_tokens_per_image": 36, "rope_parameters": {"rope_type": "default", "mrope_section": [4, 2, 2]}})";
 
 struct Trial {
@@ -82,10 +86,29 @@ class Media : public testing::TestWithParam<std::string_view> {
     request.media = media;
   }
 
+  // It follows the text at once, and its last frame is short where the tower allows that.
+  static void add_sound(const EngineInfo& info, Request& request, int seed, int frames) {
+    const EncoderInfo& encoder = *info.encoder_of(Modality::audio);
+    const int width = encoder.is_fixed ? encoder.max_patches : 26;
+    const PatchGrid grid{frames + (encoder.is_fixed ? 0 : 1), 1, width, encoder.is_fixed ? 0 : 9};
+    const auto patches = static_cast<int>(grid.patches());
+    const Medium medium{Modality::audio,
+                        {static_cast<uint8_t>(seed)},
+                        grid,
+                        harness::random_numbers(seed, patches * encoder.row_width)};
+    const TokenSpan span{static_cast<int>(request.prompt.size()), patches / encoder.merge_width};
+    request.prompt.insert(request.prompt.end(), span.count, kPlaceholder);
+    request.media = std::make_shared<PromptMedia>(PromptMedia{{{std::make_shared<Medium>(medium), {span}}}});
+  }
+
   static Request about(const EngineInfo& info, int seed, int frames = 2) {
     Request request{.sampling = {.seed = 1, .max_tokens = 20, .return_logits = true}};
     add_text(request, 18);
-    add_image(info, request, seed, frames);
+    if (info.encoder_of(Modality::audio) != nullptr) {
+      add_sound(info, request, seed, frames);
+    } else {
+      add_image(info, request, seed, frames);
+    }
     add_text(request, 25);
     return request;
   }
@@ -275,6 +298,34 @@ TEST_P(Media, ThatDoNotFitTheirPromptAreRefused) {
 
 // Between them these have tiles, windows, three axes, DeepStack, a recurrent state and attention both ways.
 INSTANTIATE_TEST_SUITE_P(SameBits, Media, testing::Values("Idefics3", "Qwen2_5_VL", "Qwen3VL", "Qwen3_5", "Gemma3"),
+                         [](const auto& info) { return std::string(info.param); });
+
+class Sounds : public Media {};
+
+TEST_P(Sounds, BatchedAndThenCached) {
+  EngineOptions options = usual_options();
+  options.prefix_caching = true;
+  const EngineStats stats = expect_same_bits(options, {.rounds = 2, .reply_tokens = 4});
+  EXPECT_EQ(stats.encoded_media, 3);
+  EXPECT_GE(stats.cache_hit_tokens, 3 * 80);
+}
+
+// A sound's tokens are causal, and so may be cut anywhere, even where an image's attend both ways.
+TEST_P(Sounds, InChunksThatEndInsideOne) {
+  EngineOptions options = usual_options();
+  options.max_num_batched_tokens = 23;
+  options.max_frame_tokens = 4;
+  expect_same_bits(options, {.reply_tokens = 4, .scores_prompt = true});
+}
+
+TEST_P(Sounds, Preempted) {
+  EngineOptions options = usual_options();
+  const EngineInfo info = start(options)->info();
+  options.kv_cache_memory_bytes = static_cast<size_t>(pages_needed(info, kContext)) * info.page_bytes;
+  EXPECT_GT(expect_same_bits(options, {.reply_tokens = 120}).preemptions, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(SameBits, Sounds, testing::Values("Voxtral", "Qwen3ASR", "Gemma4", "Gemma4Unified"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace

@@ -12,12 +12,16 @@ int64_t check_medium(const Medium& medium, const EngineInfo& info) {
   const std::string_view kind = name_of(medium.modality);
   const EncoderInfo* encoder = info.encoder_of(medium.modality);
   if (encoder == nullptr) fail("this model takes no {}", kind);
-  const auto [frames, height, width] = medium.grid;
+  const auto [frames, height, width, missing] = medium.grid;
   const int block = encoder->merge_height * encoder->merge_width;
   if (std::min({frames, height, width}) < 1 || height % encoder->merge_height != 0 ||
       width % encoder->merge_width != 0) {
     fail("the {} has {} frames of {} x {} patches, but the model takes them in blocks of {} x {}", kind, frames, height,
          width, encoder->merge_height, encoder->merge_width);
+  }
+  if (missing != 0 && (missing < 0 || missing >= width || height * block != 1 || encoder->is_fixed ||
+                       medium.modality != Modality::audio)) {
+    fail("the last frame of the {} lacks {} of its {} patches, which the model does not allow", kind, missing, width);
   }
   const int64_t patches = medium.grid.frame_patches();
   if (patches > encoder->max_patches) {
@@ -29,11 +33,12 @@ int64_t check_medium(const Medium& medium, const EngineInfo& info) {
     fail("a frame of the {} has {} x {} patches, but the model takes only frames of {}", kind, height, width,
          encoder->max_patches);
   }
-  if (std::ssize(medium.rows) % frames != 0 || std::ssize(medium.rows) / frames != patches * encoder->row_width) {
-    fail("the {} has {} numbers, but its {} patches need {} each", kind, medium.rows.size(), frames * patches,
+  if (std::ssize(medium.rows) % encoder->row_width != 0 ||
+      std::ssize(medium.rows) / encoder->row_width != medium.grid.patches()) {
+    fail("the {} has {} numbers, but its {} patches need {} each", kind, medium.rows.size(), medium.grid.patches(),
          encoder->row_width);
   }
-  return frames * patches / block;
+  return medium.grid.patches() / block;
 }
 
 void check_positions(const Request& request, const EngineInfo& info) {
@@ -73,7 +78,8 @@ void check_media(const Request& request, const EngineInfo& info) {
       }
       next = span.end();
       tokens += span.count;
-      if (info.media_both_ways && span.count % (wanted / medium->grid.frames) != 0) {
+      if (info.media_both_ways && medium->modality != Modality::audio &&
+          span.count % (wanted / medium->grid.frames) != 0) {
         fail("text lies among the placeholders of one {}, which this model takes together", name_of(medium->modality));
       }
     }

@@ -14,7 +14,7 @@ PromptFrames::PromptFrames(const Request& request, std::string_view encoders) : 
     const PatchGrid& grid = medium->grid;
     int tokens = 0;
     for (const TokenSpan& span : spans) tokens += span.count;
-    const int frame_tokens = tokens / grid.frames;
+    const auto frame_tokens = static_cast<int>(tokens * grid.frame_patches() / grid.patches());
     int done = 0;
     for (TokenSpan rest : spans) {
       while (rest.count > 0) {
@@ -45,8 +45,10 @@ size_t PromptFrames::count_before(int position) const {
 std::span<PromptFrame> PromptFrames::from(int position) { return std::span(frames_).subspan(count_before(position)); }
 
 const PromptFrame* PromptFrames::first_between(int position, int end) const {
-  const size_t index = count_before(position);
-  return index < frames_.size() && frames_[index].first < end ? &frames_[index] : nullptr;
+  for (size_t index = count_before(position); index < frames_.size() && frames_[index].first < end; ++index) {
+    if (frames_[index].medium->modality != Modality::audio) return &frames_[index];
+  }
+  return nullptr;
 }
 
 std::span<const PromptFrames::Run> PromptFrames::runs_in(TokenSpan tokens) const {

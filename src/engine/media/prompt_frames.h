@@ -19,6 +19,8 @@ struct PromptFrame {
   int first = 0;  // Its tokens lie from here to `end`, perhaps with text between them.
   int end = 0;
   std::shared_ptr<EncodedFrame> encoded;  // Held from when the prompt asks for it until it has passed it.
+
+  PatchGrid grid() const { return medium->grid.of_frame(index); }
 };
 
 // Where a sequence's media are among its tokens. It is empty for text.
@@ -37,7 +39,7 @@ class PromptFrames {
 
   // The frames that end after `position`.
   std::span<PromptFrame> from(int position);
-  // The first of those, if it starts before `end`.
+  // The first of those that is not of sound, if it starts before `end`. Only a picture's tokens ever attend both ways.
   const PromptFrame* first_between(int position, int end) const;
   const PromptFrame& frame_of(const Run& run) const { return frames_[run.frame]; }
   // The runs that have any of these tokens.

@@ -64,7 +64,7 @@ MediaSetup set_up_media(RecordedModel& model, const EngineOptions& options, cons
   for (Tower& tower : std::exchange(model.towers, {})) {
     setup.description += fmt::format("{}blocks {}x{} window {} but {}\n", describe(tower.program), tower.merge_height,
                                      tower.merge_width, tower.window, fmt::join(tower.whole_layers, " "));
-    if (!tower.is_fixed) {
+    if (!tower.is_fixed && tower.modalities.front() != Modality::audio) {
       tower.max_tokens = std::min({tower.max_tokens,
                                    options.max_frame_tokens.value_or(std::min(tower.usual_tokens, limits.frame_tokens)),
                                    info.max_model_len});

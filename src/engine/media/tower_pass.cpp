@@ -16,7 +16,7 @@ int TowerPass::most_pages(const Tower& tower, int page_tokens) {
 
 TowerPass::TowerPass(const Tower& tower, std::vector<PromptFrame> frames, int page_tokens)
     : tower_(tower), frames_(std::move(frames)), page_tokens_(page_tokens) {
-  for (const PromptFrame& frame : frames_) wholes_.push_back(static_cast<int>(frame.medium->grid.frame_patches()));
+  for (const PromptFrame& frame : frames_) wholes_.push_back(static_cast<int>(frame.grid().patches()));
   const auto patches = std::reduce(wholes_.begin(), wholes_.end(), size_t{0});
   batch_.tokens.resize(patches);
   batch_.positions.resize(patches * static_cast<size_t>(tower.axes));
@@ -24,8 +24,8 @@ TowerPass::TowerPass(const Tower& tower, std::vector<PromptFrame> frames, int pa
   batch_.feeds = {FedRows{.width = tower.row_width}, FedRows{.width = tower.extra_width}};
 
   for (const PromptFrame& frame : frames_) {
-    const int height = frame.medium->grid.height / tower.merge_height;
-    const int width = frame.medium->grid.width / tower.merge_width;
+    const int height = frame.grid().height / tower.merge_height;
+    const int width = frame.grid().width / tower.merge_width;
     const int side = tower.window > 0 ? tower.window : std::max(height, width);
     for (int top = 0; top < height; top += side) {
       for (int left = 0; left < width; left += side) {

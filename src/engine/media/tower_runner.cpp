@@ -36,7 +36,7 @@ void TowerRunner::start(std::span<PromptFrame> frames) {
   int64_t patches = 0;
   for (PromptFrame& frame : frames) {
     if (frame.encoded || !takes(frame.medium->modality) || (frame.encoded = frames_.find(frame.key))) continue;
-    patches += frame.medium->grid.frame_patches();
+    patches += frame.grid().patches();
     if (!taken.empty() && (patches > pass_patches_ || taken.size() == TowerPass::kMostFrames)) break;
     frame.encoded = frames_.add(frame.key);
     taken.push_back(frame);
@@ -79,8 +79,7 @@ void TowerRunner::collect(bool wait) {
   const std::byte* from = landing_.get();
   auto row = arriving_->output_rows().begin();
   for (const PromptFrame& frame : arriving_->frames()) {
-    const PatchGrid& grid = frame.medium->grid;
-    const int64_t tokens = grid.frame_patches() / tower_.block_patches();
+    const int64_t tokens = frame.grid().patches() / tower_.block_patches();
     std::vector<std::byte>& rows = frame.encoded->rows;
     rows.resize(static_cast<size_t>(tokens) * row_bytes);
     for (const auto end = row + tokens; row != end; ++row) {
@@ -88,7 +87,7 @@ void TowerRunner::collect(bool wait) {
       from += static_cast<size_t>(output_place_.stride) * size_of(output_.type);
     }
     frame.encoded->state = EncodedFrame::State::ready;
-    if (frame.index == grid.frames - 1) ++encoded_media_;
+    if (frame.index == frame.medium->grid.frames - 1) ++encoded_media_;
   }
   arriving_.reset();
   frames_.trim();

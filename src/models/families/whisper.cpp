@@ -81,10 +81,9 @@ struct Convolution {
   WeightVector bias;
 };
 
-Value convolve(const Scope& encoder, Builder& b, const Config& c) {
-  const int hidden = c.size("d_model");
-  const int bands = c.size("num_mel_bins");
-  const int rows = c.size("max_source_positions");
+}  // namespace
+
+Value whisper_convolutions(const Scope& encoder, Builder& b, int bands, int hidden, int rows) {
   const Convolution first(encoder["conv1"], hidden, bands);
   const Convolution second(encoder["conv2"], hidden, hidden);
   const Value frames = b.record(Feed{}, kRowFrames * bands);
@@ -98,8 +97,6 @@ Value convolve(const Scope& encoder, Builder& b, const Config& c) {
   for (int tap = 1; tap < kTaps; ++tap) sum += second.apply(activate(Activation::gelu, under_tap(tap)), tap);
   return activate(Activation::gelu, sum);
 }
-
-}  // namespace
 
 std::shared_ptr<const SourceRows> whisper_source(std::vector<float> features, int bands) {
   features.insert(features.begin(), size_t{kRowFrames / 2} * bands, 0);
@@ -139,7 +136,7 @@ Value whisper(Builder& b, const Config& c) {
 void whisper_encoder(Builder& b, const Config& c) {
   const Scope encoder = b["model.encoder"];
   const AttentionOptions options = heads_of(c);
-  Value x = convolve(encoder, b, c);
+  Value x = whisper_convolutions(encoder, b, c.size("num_mel_bins"), c.size("d_model"), c.size("max_source_positions"));
   x += embed(b, encoder["embed_positions"].matrix(c.size("max_source_positions"), x.width(), MatrixRole::table),
              EmbedIndex::position);
   for (int index = 0; index < c.size("encoder_layers"); ++index) {

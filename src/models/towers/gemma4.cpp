@@ -1,5 +1,7 @@
 // Gemma 4's tower, on images of any shape and on a video's frames.
 
+#include "models/towers/gemma4.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -42,15 +44,8 @@ struct Layers {
     heads.rotations = grid_rotations(b, frequencies, frequencies);
   }
 
-  Value clipped(const Scope& scope, const std::string& side, Value x) const {
-    if (!is_clipped) return x;
-    const float low = scope.vector(side + "_min", 1).front();
-    const float high = scope.vector(side + "_max", 1).front();
-    return x.builder->record(Affine{.low = low, .high = high, .in = x.id}, x.width());
-  }
-
   Value project(const Scope& scope, Value x, int outputs) const {
-    return clipped(scope, "output", linear(scope["linear"], clipped(scope, "input", x), outputs));
+    return clipped_linear(scope, x, outputs, is_clipped);
   }
 
   Value mix(const Scope& scope, Value x) const {
@@ -100,11 +95,26 @@ void take_frames(const Config& c, Tower& tower, int most_across) {
   tower.max_tokens = std::min(kMostTokens, most_across);
   tower.usual_tokens = c.size("vision_soft_tokens_per_image", 280);
   tower.inputs.both_ways = c.has("use_bidirectional_attention");
-  tower.placeholder = count(c, "pad_token_id");
-  if (tower.placeholder >= c.size("vocab_size")) fail("{}: pad_token_id is not in the vocabulary", c.origin());
+  pad_placeholders(c, tower);
 }
 
 }  // namespace
+
+Value clipped_linear(const Scope& scope, Value x, int outputs, bool is_clipped) {
+  const auto clipped = [&](const std::string& side, Value in) {
+    if (!is_clipped) return in;
+    const float low = scope.vector(side + "_min", 1).front();
+    const float high = scope.vector(side + "_max", 1).front();
+    return in.builder->record(Affine{.low = low, .high = high, .in = in.id}, in.width());
+  };
+  return clipped("output", linear(scope["linear"], clipped("input", x), outputs));
+}
+
+void pad_placeholders(const Config& config, Tower& tower) {
+  tower.placeholder = count(config, "pad_token_id");
+  if (tower.placeholder >= config.size("vocab_size"))
+    fail("{}: pad_token_id is not in the vocabulary", config.origin());
+}
 
 Value gemma4_tower(Builder& b, const Config& c, Tower& tower) {
   const Config v = c.child("vision_config");

@@ -33,7 +33,8 @@ void share_one_cache(Program& program) {
 void cut_at_layers(Program& program) {
   std::vector<EntryPoint> entries = {{.name = "patches"}};
   for (size_t index = 0; index < program.ops.size(); ++index) {
-    if (std::holds_alternative<PrepareAttention>(program.ops[index])) {
+    const Op& op = program.ops[index];
+    if (std::holds_alternative<PrepareAttention>(op) || std::holds_alternative<NearAttention>(op)) {
       entries.push_back({.name = fmt::format("layer {}", entries.size() - 1), .first_op = index});
     }
     entries.back().end_op = index + 1;
