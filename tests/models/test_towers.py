@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -82,6 +83,47 @@ def test_a_checkpoint_whose_tower_was_removed_serves_text_alone(subject, tmp_pat
     (tmp_path / "config.json").write_bytes((folder / "config.json").read_bytes())
     assert np.array_equal(oracle.quire_logits(tmp_path, [1, 2, 3]), oracle.quire_logits(folder, [1, 2, 3]))
     assert b"takes no image" in prompt.run_probe(tmp_path).stderr
+
+
+def test_pixtral_in_mistrals_own_format(tmp_path):
+    """The names are those that vLLM's loader reads."""
+    model = media_model("Mistral3", sliding_window=None, rms_norm_eps=1e-5)
+    spellings = {
+        r"model\.language_model\.embed_tokens": "tok_embeddings",
+        r"model\.(language_model\.)?": "",
+        "vision_tower": "vision_encoder",
+        r"multi_modal_projector\.linear_1": "vision_language_adapter.w_in",
+        r"multi_modal_projector\.linear_2": "vision_language_adapter.w_out",
+        r"multi_modal_projector\.norm": "pre_mm_projector_norm",
+        r"multi_modal_projector\.": "",
+        "input_layernorm": "attention_norm",
+        "post_attention_layernorm": "ffn_norm",
+        r"(self_attn|attention)\.(.)_proj": r"attention.w\2",
+        "mlp": "feed_forward",
+        "gate_proj": "w1",
+        "down_proj": "w2",
+        "up_proj": "w3",
+        "lm_head": "output",
+    }
+    stored = {}
+    for name, tensor in model.state_dict().items():
+        for theirs, mistrals in spellings.items():
+            name = re.sub(theirs, mistrals, name)
+        if re.search(r"\.w[qk]\.", name):
+            tensor = tensor.view(-1, 2, 12 if "vision" in name else 20, tensor.shape[1]).transpose(1, 2).flatten(0, 2)
+        stored[name] = tensor.clone()
+    save_file(stored, tmp_path / "consolidated.safetensors")
+    params = {"dim": 192, "n_layers": 3, "n_heads": 6, "n_kv_heads": 2, "head_dim": 40, "hidden_dim": 272}
+    params |= {"vocab_size": 331, "norm_eps": 1e-5, "rope_theta": 10000}
+    params["vision_encoder"] = TOWERS["Mistral3"][0] | {
+        "mm_projector_id": "patch_merge",
+        "spatial_merge_size": 2,
+        "adapter_bias": False,
+    }
+    (tmp_path / "params.json").write_text(json.dumps(params))
+    prompt = media_prompt("Mistral3", model)
+    logits = prompt.quire_logits(tmp_path, "--device", "cpu", *FLOAT32)
+    assert oracle.worst_logprob_error(prompt.transformers_logits(model), logits) <= oracle.RANDOM_MODEL_TOLERANCE
 
 
 @pytest.mark.long

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "checkpoint/config/model_config.h"
+#include "checkpoint/mistral/towers.h"
 
 namespace quire::mistral {
 namespace {
@@ -155,7 +155,6 @@ Config read_params(const fs::path& folder) {
   const Config params = read_config(folder / "params.json");
   require(params, "model_type", "transformer");
   require(params, "causal", true);
-  if (params.child("multimodal").has("whisper_model_args")) refuse(params, "multimodal");
   // These have defaults in transformers that would pass unnoticed, or other names there.
   for (const char* key : {"dim", "n_layers", "n_heads", "hidden_dim"}) params.size(key);
   Json config = {{"num_key_value_heads", params.size("n_heads")}, {"rms_norm_eps", params.number("norm_eps")}};
@@ -172,9 +171,7 @@ Config read_params(const fs::path& folder) {
   if (params.has("quantization")) config["quantization_config"] = translate_quantization(params.child("quantization"));
   const char* architecture = translate_mixture(params, config);
   config["architectures"] = Json::array({architecture});
-  if (params.has("vision_encoder") || params.has("multimodal")) {
-    log_warning("{} is multimodal; Quire runs its text model alone, and refuses images", params.origin());
-  }
+  add_towers(params, config);
   return {std::make_shared<Json>(std::move(config)), params.origin()};
 }
 

@@ -6,7 +6,7 @@
 
 namespace quire::mistral {
 
-// The folder's params.json as transformers' config of the text model. Fails on a setting that has no translation.
+// The folder's params.json as transformers' config. Fails on a setting that has no translation.
 Config read_params(const std::filesystem::path& folder);
 
 // transformers reads Mistral Small 4's config.json as asking for DeepSeek's scaling of attention scores, which the

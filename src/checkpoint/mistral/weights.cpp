@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "checkpoint/mistral/towers.h"
 #include "checkpoint/tensors/arrange.h"
 
 namespace quire::mistral {
@@ -23,13 +24,17 @@ class HalvedHeads final : public Importer {
                    MatrixRole role) const override {
     TensorPtr stored = inner_->matrix(store, name, rows, columns, role);
     if (!name.ends_with(".q_proj.weight") && !name.ends_with(".k_proj.weight")) return stored;
+    // Voxtral's tower has no RoPE, and latent attention turns neighbours in transformers too.
+    const bool is_of_vision = name.starts_with("vision_tower.");
+    if (name.starts_with("audio_tower.") || (!is_of_vision && config_.has("kv_lora_rank"))) return stored;
     if (store.find(name) == nullptr) {
       fail(ErrorKind::unsupported,
            "{}: Mistral's format does not say in which order packed queries and keys lie; use --load-format hf",
            store.origin());
     }
-    const int usual_size = std::max(1, config_.size("hidden_size") / config_.size("num_attention_heads"));
-    const auto order = interleaved_rows(rows, config_.size("head_dim", usual_size), config_.origin());
+    const Config part = is_of_vision ? config_.child("vision_config") : config_;
+    const int usual_size = std::max(1, part.size("hidden_size") / part.size("num_attention_heads"));
+    const auto order = interleaved_rows(rows, part.size("head_dim", usual_size), part.origin());
     return arrange_rows(name, {std::move(stored)}, rows, [order](int64_t row) { return RowPlace{.row = order(row)}; });
   }
 
@@ -49,14 +54,10 @@ class HalvedHeads final : public Importer {
 
 }  // namespace
 
-bool is_unread(const std::string& name) {
-  constexpr std::string_view kTower[] = {"vision_encoder.", "vision_language_adapter.", "patch_merger.",
-                                         "pre_mm_projector_norm."};
-  return std::ranges::any_of(kTower, [&](std::string_view part) { return name.starts_with(part); }) ||
-         name.find("_fake_quantizer.") != std::string::npos;
-}
+bool is_unread(const std::string& name) { return name.find("_fake_quantizer.") != std::string::npos; }
 
 std::string transformers_name(const std::string& name) {
+  if (std::string in_tower = tower_tensor_name(name); !in_tower.empty()) return in_tower;
   static const std::map<std::string_view, std::string_view> kParts = {{"tok_embeddings", "model.embed_tokens"},
                                                                       {"layers", "model.layers"},
                                                                       {"norm", "model.norm"},
@@ -98,8 +99,6 @@ std::string transformers_name(const std::string& name) {
 }
 
 std::unique_ptr<Importer> with_halved_heads(std::unique_ptr<Importer> importer, const Config& config) {
-  // Latent attention turns neighbours in transformers too.
-  if (config.has("kv_lora_rank")) return importer;
   return std::make_unique<HalvedHeads>(std::move(importer), config);
 }
 

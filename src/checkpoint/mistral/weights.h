@@ -8,7 +8,7 @@
 // Mistral's consolidated.safetensors.
 namespace quire::mistral {
 
-// True for the tower for images, and for the calibrated scales of the KV cache.
+// True for the calibrated scales of the KV cache.
 bool is_unread(const std::string& name);
 
 std::string transformers_name(const std::string& name);

@@ -14,12 +14,17 @@ struct Respelling {
   std::string_view canonical;
 };
 
-// The first that fits counts.
+// The first that fits counts. The doubled `model` is how transformers 5.17 saves Voxtral.
 constexpr Respelling kTextModelPrefixes[] = {
-    {"model.language_model.", "model."},   {"language_model.model.", "model."},
-    {"language_model.lm_head", "lm_head"}, {"language_model.", "model."},
-    {"thinker.model.", "model."},          {"thinker.lm_head", "lm_head"},
-    {"model.text_model.", "model."},       {"backbone.", "model."},
+    {"language_model.model.model.", "model."},
+    {"model.language_model.", "model."},
+    {"language_model.model.", "model."},
+    {"language_model.lm_head", "lm_head"},
+    {"language_model.", "model."},
+    {"thinker.model.", "model."},
+    {"thinker.lm_head", "lm_head"},
+    {"model.text_model.", "model."},
+    {"backbone.", "model."},
 };
 
 // The first BERT checkpoints keep TensorFlow's.

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/gguf/projector/sound.h"
 
 namespace quire::gguf {
 namespace {
@@ -67,6 +69,16 @@ void gemma4(const Projector& p) {
                      {"standardize", p.tensors.find("v.std_bias") != nullptr}});
   // The file does not say. The small models, which have inputs for each layer, are causal throughout.
   if (p.config.value("hidden_size_per_layer_input", Json(0)) == 0) p.config["use_bidirectional_attention"] = "vision";
+}
+
+void gemma4_unified(const Projector& p) {
+  const int width = p.size("embedding_length");
+  const double pixels = static_cast<double>(p.tensor("v.patch_norm.1.weight").count()) / 3;
+  const int64_t pooling = std::llround(std::sqrt(pixels) / p.size("patch_size"));
+  p.vision().update({{"mm_embed_dim", width},
+                     {"pooling_kernel_size", pooling},
+                     {"mm_posemb_size", p.tensor("v.position_embd.weight").count() / width / 2}});
+  p.processor()["pooling_kernel_size"] = pooling;
 }
 
 void pixtral(const Projector& p) {
@@ -133,6 +145,7 @@ constexpr Kind kKinds[] = {
     {"pixtral", "Mistral4", "Mistral3", pixtral},
     {"gemma3", "Gemma3", "Gemma3", gemma3},
     {"gemma4v", "Gemma4", "Gemma4", gemma4},
+    {"gemma4uv", "Gemma4", "Gemma4Unified", gemma4_unified},
     {"qwen2vl_merger", "Qwen2", "Qwen2VL", qwen2_vl},
     {"qwen2.5vl_merger", "Qwen2", "Qwen2_5_VL", qwen2_5_vl},
     {"qwen3vl_merger", "Qwen3", "Qwen3VL", qwen3_vl},
@@ -146,7 +159,6 @@ bool goes_with(const Kind& kind, const Config& model) {
 }
 
 const Kind& kind_of(const Config& model, const Config& metadata) {
-  if (metadata.text("general.architecture") != "clip") fail("{} is not an mmproj file", metadata.origin());
   const std::string type = metadata.text("clip.vision.projector_type", metadata.text("clip.projector_type", ""));
   std::set<std::string_view> known;
   for (const Kind& kind : kKinds) {
@@ -158,8 +170,8 @@ const Kind& kind_of(const Config& model, const Config& metadata) {
   }
   if (known.contains(type))
     fail("{} is the {} projector of another model than {}", metadata.origin(), type, model.origin());
-  fail(ErrorKind::unsupported, "{} has the projector '{:.80}'; Quire reads {}", metadata.origin(), type,
-       fmt::join(known, ", "));
+  fail(ErrorKind::unsupported, "{} has the projector '{:.80}'; Quire reads {}, qwen3a and voxtral", metadata.origin(),
+       type, fmt::join(known, ", "));
 }
 
 }  // namespace
@@ -170,10 +182,14 @@ bool can_have_projector(const Config& model) {
 
 Config with_projector(const Config& model, const Config& model_metadata, const Config& metadata,
                       const TensorStore& tensors) {
-  const Kind& kind = kind_of(model, metadata);
+  if (metadata.text("general.architecture") != "clip") fail("{} is not an mmproj file", metadata.origin());
   auto config = std::make_shared<Json>(model.json());
+  const std::string origin = fmt::format("{} with {}", model.origin(), metadata.origin());
+  if (!metadata.has("clip.vision.projection_dim") && add_sound_config(model, metadata, tensors, *config)) {
+    return {std::move(config), origin};
+  }
+  const Kind& kind = kind_of(model, metadata);
   const Projector p{metadata, tensors, *config};
-  if (p.size("block_count") > kMostLayers) fail("{} has {} layers", metadata.origin(), p.size("block_count"));
   (*config)["architectures"] = {fmt::format("{}ForConditionalGeneration", kind.whole_model)};
   const std::string sections = model_metadata.text("general.architecture") + ".rope.dimension_sections";
   if (model_metadata.has(sections)) {
@@ -181,18 +197,22 @@ Config with_projector(const Config& model, const Config& model_metadata, const C
   } else if (kind.type.starts_with("qwen")) {
     fail("{} is for a model with three-axis RoPE, which {} is not", metadata.origin(), model.origin());
   }
-  // Some files give a wrong feed_forward_length.
-  p.vision() = {{"hidden_size", p.size("embedding_length")},
-                {"intermediate_size", p.tensor("v.blk.0.ffn_up.weight").count() / p.size("embedding_length")},
-                {"num_hidden_layers", p.size("block_count")},
-                {"num_attention_heads", p.size("attention.head_count")},
-                {"image_size", p.size("image_size")},
-                {"patch_size", p.size("patch_size")}};
+  p.vision() = {{"patch_size", p.size("patch_size")}};
+  if (kind.configure != gemma4_unified) {  // It has no layers.
+    if (p.size("block_count") > kMostLayers) fail("{} has {} layers", metadata.origin(), p.size("block_count"));
+    // Some files give a wrong feed_forward_length.
+    p.vision().update({{"hidden_size", p.size("embedding_length")},
+                       {"intermediate_size", p.tensor("v.blk.0.ffn_up.weight").count() / p.size("embedding_length")},
+                       {"num_hidden_layers", p.size("block_count")},
+                       {"num_attention_heads", p.size("attention.head_count")},
+                       {"image_size", p.size("image_size")}});
+  }
   p.processor() = {{"patch_size", p.size("patch_size")},
                    {"image_mean", metadata.numbers("clip.vision.image_mean")},
                    {"image_std", metadata.numbers("clip.vision.image_std")}};
   kind.configure(p);
-  return {std::move(config), fmt::format("{} with {}", model.origin(), metadata.origin())};
+  if (kind.text_model == "Gemma4") add_sound_config(model, metadata, tensors, *config);
+  return {std::move(config), origin};
 }
 
 }  // namespace quire::gguf

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/gguf/matrices.h"
+#include "checkpoint/gguf/projector/stored_names.h"
 #include "checkpoint/tensors/arrange.h"
 #include "checkpoint/tensors/host_tensor.h"
 
 namespace quire::gguf {
 namespace {
-
-// transformers' name for a module, or for a tensor that is in none, and the file's.
-using Spelling = std::pair<std::string_view, std::string_view>;
 
 constexpr std::string_view kLayerLists[] = {"encoder.layers.", "transformer.layers.", "blocks."};
 constexpr std::string_view kDeepStack = "deepstack_merger_list.";
@@ -44,6 +41,11 @@ constexpr Spelling kTowerNames[] = {
     {"merger.linear_fc2", "mm.2"},
     {"std_bias", "v.std_bias"},
     {"std_scale", "v.std_scale"},
+    {"patch_dense", "v.patch_embd"},
+    {"patch_ln1", "v.patch_norm.1"},
+    {"patch_ln2", "v.patch_norm.2"},
+    {"pos_norm", "v.patch_norm.3"},
+    {"pos_embedding", "v.position_embd.weight"},
 };
 
 constexpr Spelling kAttentionNames[] = {
@@ -72,33 +74,6 @@ constexpr Spelling kNormNames[] = {
 
 constexpr Spelling kDeepStackNames[] = {{"norm", "norm"}, {"linear_fc1", "fc1"}, {"linear_fc2", "fc2"}};
 
-bool take_prefix(std::string_view& name, std::span<const std::string_view> prefixes) {
-  for (const std::string_view prefix : prefixes) {
-    if (!name.starts_with(prefix)) continue;
-    name.remove_prefix(prefix.size());
-    return true;
-  }
-  return false;
-}
-
-// Takes what is before the first dot, and the dot.
-std::string_view take_part(std::string_view& name) {
-  const std::string_view part = name.substr(0, name.find('.'));
-  name.remove_prefix(std::min(part.size() + 1, name.size()));
-  return part;
-}
-
-// Empty if the table lacks it. Gemma 4 wraps each matrix in a module named "linear".
-std::string respelled(std::string_view name, std::span<const Spelling> table) {
-  for (const auto& [from, to] : table) {
-    if (name == from) return std::string(to);
-    if (!name.starts_with(from) || name[from.size()] != '.') continue;
-    const std::string_view rest = name.substr(from.size());
-    return std::string(to).append(rest == ".linear.weight" ? ".weight" : rest);
-  }
-  return {};
-}
-
 std::string layer_name(std::string_view name) {
   if (std::string norm = respelled(name, kNormNames); !norm.empty()) return norm;
   const std::string_view half = take_part(name);
@@ -108,15 +83,6 @@ std::string layer_name(std::string_view name) {
 std::string replaced(std::string name, std::string_view from, std::string_view to) {
   const size_t at = name.find(from);
   return at == std::string::npos ? name : name.replace(at, from.size(), to);
-}
-
-TensorPtr flat_matrix(const std::string& name, StoredTensor stored, int64_t rows, int64_t columns,
-                      std::vector<int32_t> order = {}) {
-  stored.expect_count(rows * columns);
-  if (stored.shape.back() != columns && !(stored.float_type() && stored.shape.front() == rows))
-    stored.expect_shape({rows, columns});
-  stored.shape = {rows, columns};
-  return stored_matrix(name, stored, {.count = rows, .order = std::move(order)});
 }
 
 // Each run of `outer` x `inner` numbers becomes one of `inner` x `outer`.
@@ -150,6 +116,11 @@ class ProjectorImporter final : public Importer {
     if (own == "v.patch_embd.weight" && is("Gemma4")) {
       const std::vector<float> channels_first = decode_all(*flat_matrix(name, store.take(own), rows, columns));
       return host_tensor(name, rows, transposed_runs(channels_first, kChannels, columns / kChannels));
+    }
+    // The file has the columns' table and then the rows', and transformers has a row of each by turns.
+    if (own == "v.position_embd.weight" && is("Gemma4Unified")) {
+      return arrange_rows(name, {flat_matrix(name, store.take(own), rows, columns)}, rows,
+                          [rows](int64_t row) { return RowPlace{.row = row % 2 * (rows / 2) + row / 2}; });
     }
     if (role == MatrixRole::transposed_projection) {
       return host_tensor(
@@ -186,7 +157,7 @@ class ProjectorImporter final : public Importer {
     } else {
       append(store.take(own), size);
     }
-    return numbers;
+    return own.starts_with("v.patch_norm.1.") ? transposed_runs(numbers, kChannels, size / kChannels) : numbers;
   }
 
   Encoding dummy_encoding(const TensorStore& store, const std::string& name, int64_t columns,
@@ -212,6 +183,7 @@ class ProjectorImporter final : public Importer {
     if (is("Qwen")) return "model.visual.";
     if (is("Idefics3")) return "model.vision_model.";
     if (is("Gemma3")) return "vision_tower.vision_model.";
+    if (is("Gemma4Unified")) return "model.vision_embedder.";
     return is("Gemma4") ? "model.vision_tower." : "vision_tower.";
   }
 

@@ -9,6 +9,7 @@
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/projector/config.h"
 #include "checkpoint/gguf/projector/importer.h"
+#include "checkpoint/gguf/projector/sound.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/system.h"
 
@@ -17,10 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Sound has a tower of its own in the file. Pixtral's break token is text, which the model has.
+// Pixtral's break token is text, which the model has.
 bool is_of_vision(const std::string& name) {
-  return (name.starts_with("v.") || name.starts_with("mm.")) && !name.starts_with("mm.a.") &&
-         name != "v.token_embd.img_break";
+  return (name.starts_with("v.") || name.starts_with("mm.")) && !is_of_sound(name) && name != "v.token_embd.img_break";
 }
 
 void add_file(Source& source, const fs::path& path, const Contents& contents) {
@@ -28,11 +28,17 @@ void add_file(Source& source, const fs::path& path, const Contents& contents) {
   for (const StoredTensor& tensor : contents.tensors) own.add(tensor.name, tensor);
   source.config = with_projector(source.config, {source.gguf_metadata, source.store.origin()},
                                  {contents.metadata, path.string()}, own);
+  const bool sees = source.config.has("vision_config");
+  const bool hears = source.config.has("audio_config");
+  // Qwen3-ASR's positions are worked out, though the converter stores a table too.
+  const bool has_table = source.config.child("audio_config").has("max_source_positions");
   for (const auto& [name, tensor] : own.tensors()) {
-    if (is_of_vision(name)) source.store.add(name, tensor);
+    if (name == "a.position_embd.weight" && !has_table) continue;
+    if ((sees && is_of_vision(name)) || (hears && is_of_sound(name))) source.store.add(name, tensor);
   }
-  source.importer = projector_importer(std::move(source.importer), source.config);
-  log_info("the tower for images is in {}", path.string());
+  if (sees) source.importer = projector_importer(std::move(source.importer), source.config);
+  if (hears) source.importer = sound_importer(std::move(source.importer), source.config);
+  log_info("the tower for {} is in {}", sees && hears ? "images and audio" : sees ? "images" : "audio", path.string());
 }
 
 std::string name_in(const std::shared_ptr<const Json>& metadata) {
@@ -65,7 +71,7 @@ void add_neighbour(Source& source, const fs::path& model) {
       obstacle = error.what();
     }
   }
-  if (!obstacle.empty()) log_warning("the model takes no images: {}", obstacle);
+  if (!obstacle.empty()) log_warning("the model takes no images or audio: {}", obstacle);
 }
 
 }  // namespace
