@@ -1,4 +1,4 @@
-"""Turns the images and videos that a program holds into the URLs that the library's routes take."""
+"""Turns the images, videos and sounds that a program holds into the URLs that the library's routes take."""
 
 import io
 import os
@@ -6,6 +6,8 @@ from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from quire.speech import file_bytes
 
 
 def with_media_urls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -38,8 +40,10 @@ def _url(kind: str, medium: Any) -> str:
         medium = Path(medium).read_bytes()
     elif kind == "image" and hasattr(type(medium), "__array_interface__"):
         medium = _png(medium)
+    elif kind == "audio" and isinstance(medium, tuple) and len(medium) == 2:
+        medium = file_bytes(medium)
     elif not isinstance(medium, bytes | bytearray | memoryview):
-        also = ", a Pillow image or an array" if kind == "image" else ""
+        also = {"image": ", a Pillow image or an array", "audio": ", or samples with their rate"}.get(kind, "")
         raise TypeError(f"multi_modal_data's {kind} must be a path, a URL or a file's bytes{also}, not {type(medium)}")
     return "data:;base64," + b64encode(medium).decode()
 

@@ -13,7 +13,7 @@ class _Captioned(_Salted, total=False):
 
 
 class _WithMedia(_Salted, total=False):
-    multi_modal_data: Mapping[str, Any]  # For "image" and "video", one medium or a list.
+    multi_modal_data: Mapping[str, Any]  # For "image", "video" and "audio", one medium or a list.
     mm_processor_kwargs: Mapping[str, Any]
 
 

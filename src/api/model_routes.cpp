@@ -15,6 +15,7 @@ void write_card(JsonWriter& json, const ModelCard& card) {
     if (!model->generates && !model->transcribes) json.member("pools", true);
     if (model->transcribes) json.member("transcribes", true);
     if (model->sees) json.member("sees", true);
+    if (model->hears) json.member("hears", true);
     json.member("max_model_len", model->context);
   }
   json.end_object();

@@ -6,7 +6,7 @@
 
 namespace quire {
 
-// What one image or video may be. docs/limits.md states each.
+// What one image, video or sound may be. docs/limits.md states each.
 inline constexpr int64_t kMaxImagePixels = int64_t{1} << 27;  // Phones take photos of 108 million.
 inline constexpr int kMaxImageSide = 32768;
 inline constexpr int kMaxJpegScans = 100;  // Each is a pass over the image. Encoders write about ten.
@@ -16,6 +16,8 @@ inline constexpr int kMaxVideoSeconds = 3600;
 inline constexpr int kMaxVideoFrames = 60 * kMaxVideoSeconds;
 inline constexpr int kMaxSampledFrames = 768;
 inline constexpr std::chrono::seconds kVideoDecodingTime{120};
+
+inline constexpr int kMaxSoundSeconds = 2400;  // In a prompt.
 
 // Of a file that is fetched or read. One inside a request is bounded by the body.
 inline constexpr size_t kMaxMediumBytes = size_t{256} << 20;

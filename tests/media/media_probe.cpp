@@ -1,5 +1,6 @@
 // Answers each line of JSON with what the media layer makes of the files that it names. Arrays go to the file `out`.
 
+#include <algorithm>
 #include <fstream>
 #include <iostream>
 
@@ -43,13 +44,15 @@ Json process(const Json& request, std::ofstream& out) {
   std::vector<MediumInText> media;
   Json reply;
   for (const Json& given : request.at("media")) {
-    const MediumProcessor& processor = processors.at(given.at(0) == "video" ? 1 : 0);
+    const MediumProcessor& processor = *std::ranges::find(
+        processors, given.at(0).get<std::string>(), [](const MediumProcessor& own) { return name_of(own.modality); });
     const std::string file = read_file(given.at(1).get<std::string>());
     const MediumPlan plan = processor.plan(file);
     std::vector<float> rows(plan.numbers());
     plan.fill(rows.data());
     write_array(out, rows);
     reply["shapes"].push_back({plan.grid.frames, plan.grid.height, plan.grid.width, plan.row_width});
+    reply["missing"].push_back(plan.grid.missing);
     media.push_back({&processor, text.find(processor.token, media.empty() ? 0 : media.back().offset + 1), plan.layout});
   }
   const MediaPrompt prompt = encode_with_media(*tokenizer, text, false, {}, media);

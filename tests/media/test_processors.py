@@ -257,6 +257,47 @@ def test_gemma4_unified(pair_of):
     np.testing.assert_allclose(ours.rows[0][0, y, x], theirs["pixel_values"][0], atol=1e-7)
 
 
+def check_frames(pair, text, clip, bound, **changes):
+    path, frames = clip
+    ours = pair.ours(text, path, changes=changes)
+    metadata = [{"total_num_frames": len(frames), "fps": 12, "duration": len(frames) / 12}]
+    options = {"do_sample_frames": True, "add_special_tokens": False, "return_tensors": "pt"}
+    theirs = pair.theirs(text=[text], videos=[frames], video_metadata=metadata, **options, **changes)
+    assert ours.ids == theirs["input_ids"][0].tolist()
+    return lambda rows: np.testing.assert_allclose(ours.rows[0], rows(theirs, ours.rows[0].shape), rtol=0, atol=bound)
+
+
+@pytest.mark.parametrize("stem", ["Gemma4", "Gemma4Unified"])
+def test_gemma4_video(pair_of, clip, stem):
+    theirs = processors.gemma4_processor(stem)
+    pair = pair_of(theirs, stem, **gemma_ids(theirs, "id"))
+
+    def rows(inputs, shape):
+        x, y = inputs["video_position_ids"][0, 0, : shape[1] * shape[2]].numpy().T
+        placed = np.zeros(shape, np.float32)
+        placed[:, y, x] = inputs["pixel_values_videos"][0, :, : len(x)]
+        return placed
+
+    check_frames(pair, "a<|video|>b", clip, 2.01 / 255, num_frames=5)(rows)
+
+
+@pytest.mark.parametrize(
+    ("changes", "count"), [({}, "three"), ({"fps": 7}, "twenty-one"), ({"fps": 0.4, "num_frames": 2}, "one")]
+)
+def test_smolvlm_video(smolvlm, pair_of, clip, monkeypatch, changes, count):
+    """transformers asks the package num2words for the count's name."""
+    monkeypatch.setattr(transformers.models.smolvlm.processing_smolvlm, "num2words", lambda _: count)
+    sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 64}}
+    videos = transformers.SmolVLMVideoProcessor(video_sampling={"fps": 1, "max_frames": 64}, **sizes)
+    theirs = transformers.SmolVLMProcessor(
+        smolvlm.theirs.image_processor, smolvlm.theirs.tokenizer, videos, image_seq_len=4
+    )
+    pair = pair_of(theirs, "SmolVLM", vision_config={"patch_size": 16})
+    check_frames(pair, "a<video>b", clip, 2 * 2.01 / 255, **changes)(
+        lambda inputs, _: patches(inputs["pixel_values"][0], 16)
+    )
+
+
 def test_pixtral(pair_of):
     pair = pair_of(processors.pixtral_processor(), "Mistral3", vision_config={"patch_size": 14})
     ours, theirs = pair.both("[IMG]a[IMG]", [picture(1700, 227), picture(9, 30)], "[IMG]")

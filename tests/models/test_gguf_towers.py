@@ -6,7 +6,9 @@ import re
 import pytest
 from support import oracle
 from support.gguf_projectors import KINDS, write_projector, write_text_model
-from support.media_models import media_model, media_prompt
+from support.hearing_models import write_hearing_model
+from support.llama_cpp import Converter
+from support.media_models import IMAGE, media_model, media_prompt
 from support.multimodal_models import MULTIMODAL
 from support.random_models import PUBLISHED, save_model
 
@@ -67,3 +69,14 @@ def test_another_familys_file_is_passed_over_unless_it_is_named(subject, tmp_pat
     assert oracle.run_probe(model, [1, 2]).returncode == 0
     named = oracle.run_probe(model, [1, 2], "--mmproj", projector)
     assert named.returncode != 0 and b"gemma3 projector of another model" in named.stderr
+
+
+@pytest.mark.long
+def test_gemma_4_unified_as_llama_cpps_converter_writes_it(tmp_path):
+    hearer = write_hearing_model("Gemma4Unified", tmp_path, **PUBLISHED.get("Gemma4ForCausalLM", {}))
+    hearer.model.config.image_token_id = IMAGE
+    prompt = media_prompt("Gemma4Unified", hearer.model)
+    (tmp_path / "gguf").mkdir()
+    with Converter() as convert:
+        convert(tmp_path, tmp_path / "gguf" / "mmproj-model.gguf", "--mmproj")
+        check(prompt, prompt.transformers_logits(hearer.model), convert(tmp_path, tmp_path / "gguf" / "model.gguf"))

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from support.hearing_models import audio_part, sound, write_hearing_model
 from support.pictures import about, data_url, encoded, exif, film, picture, write_video
 
 PROMPT = "<|vision_start|><|image_pad|><|vision_end|>What is this?"
@@ -63,3 +64,16 @@ def test_media_must_match_the_placeholders(seer):
     for prompt, cause in [({"prompt": "Hi"}, "once for each"), ({"prompt_token_ids": [1]}, "needs a prompt of text")]:
         with pytest.raises(ValueError, match=cause):
             seer.generate(prompt | {"multi_modal_data": {"image": PICTURE}})
+
+
+def test_every_form_of_a_sound_gives_the_same_bits(quire, short, tmp_path):
+    hearer = write_hearing_model("Gemma4", tmp_path)
+    path, samples = sound(tmp_path, 0.5)
+    forms = [path, path.read_bytes(), (samples, 16000), [(np.stack([samples, samples]), 16000)], (samples[::-1], 16000)]
+    with quire.LLM(hearer.folder, device="cpu", threads=1) as model:
+        prompts = [{"prompt": "user:<|audio|>\n", "multi_modal_data": {"audio": form}} for form in forms]
+        results = model.chat([{"role": "user", "content": [audio_part(path)]}], short) + model.generate(prompts, short)
+        with pytest.raises(TypeError, match="samples with their rate"):
+            model.generate({"prompt": "<|audio|>", "multi_modal_data": {"audio": samples}})
+    *same, other = [result.outputs[0].cumulative_logprob for result in results]
+    assert len(set(same)) == 1 and other not in same

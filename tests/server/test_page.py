@@ -259,7 +259,7 @@ def test_images_are_attached_pasted_and_dropped(context, seeing_server):
         )
 
     with page.expect_file_chooser() as chooser:
-        visit.button("Attach an image or a video").click()
+        visit.button("Attach an image, a video or audio").click()
     chooser.value.set_files([{"name": f"{i}.png", "mimeType": "image/png", "buffer": files[i]} for i in range(2)])
     expect(attached).to_have_count(2)
     visit.button("Remove 1.png").click()

@@ -1,9 +1,10 @@
-"""The page of a model that transcribes, in headless Chromium."""
+"""The page of a model that transcribes or hears, in headless Chromium."""
 
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.hearing_models import sound, write_hearing_model
 from support.server import Server
 from support.speech import SENTENCES, WHISPER, speak
 
@@ -51,3 +52,24 @@ def test_audio_is_chosen_dropped_and_recorded(tmp_path):
         page.get_by_role("button", name="Finish").click()
         expect(replies.nth(2).locator(".facts")).to_contain_text(" · ")
         assert errors == []
+
+
+def test_a_chat_takes_a_file_and_a_recording(tmp_path):
+    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+    model = write_hearing_model("Voxtral", tmp_path).folder
+    with Server(model, "--threads", 1, "--max-model-len", 256) as server, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=microphone).new_page()
+        page.goto(server.url)
+        attached = page.get_by_role("list", name="Attachments").get_by_role("listitem")
+        page.locator("#picker").set_input_files(sound(tmp_path, 0.5)[0])
+        page.evaluate(AWAIT_SOUND)
+        page.get_by_role("button", name="Record").click()
+        page.wait_for_function("() => window.heard?.() > 0.5")
+        page.get_by_role("button", name="Stop recording").click()
+        expect(attached).to_have_count(2, timeout=30_000)
+        with page.expect_response("**/chat/completions") as sent:
+            page.locator("#draft").press("Enter")
+        assert sent.value.ok
+        assert [part["type"] for part in sent.value.request.post_data_json["messages"][0]["content"]][:2] == [
+            "audio_url"
+        ] * 2

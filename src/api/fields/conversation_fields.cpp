@@ -8,13 +8,12 @@ namespace {
 
 // Several texts stay parts, so that the template joins them as it would for a chat request.
 void write_content(JsonWriter& json, const ContentParts& parts) {
-  if (parts.empty() || (parts.size() == 1 && !parts.front().is_image)) {
+  if (parts.empty() || (parts.size() == 1 && parts.front().type == "text")) {
     json.member("content", parts.empty() ? "" : parts.front().text);
     return;
   }
   json.begin_array("content");
-  for (const auto& [text, is_image] : parts) {
-    const char* type = is_image ? "image_url" : "text";
+  for (const auto& [text, type] : parts) {
     json.begin_object().member("type", type).member(type, text).end_object();
   }
   json.end_array();
@@ -83,12 +82,13 @@ ContentPart read_part(const Field& part, std::string_view type) {
   if (type == "input_image") {
     if (part["file_id"]) reject(part["file_id"].path(), "is not supported: files are not stored, so send `image_url`");
     const Field url = part["image_url"].required();
-    return {(url.is_object() ? url["url"].required() : url).text(), true};
+    return {(url.is_object() ? url["url"].required() : url).text(), "image_url"};
   }
   if (type != "image") return part[type == "refusal" ? "refusal" : "text"].required().text();
   const Field source = part["source"].required();
-  if (source["type"].required().one_of({"base64", "url"}) == "url") return {source["url"].required().text(), true};
-  return {"data:;base64," + source["data"].required().text(), true};
+  if (source["type"].required().one_of({"base64", "url"}) == "url")
+    return {source["url"].required().text(), "image_url"};
+  return {"data:;base64," + source["data"].required().text(), "image_url"};
 }
 
 Transcript::Transcript() : messages_("["), tools_("[") {}

@@ -24,11 +24,11 @@ void read_reasoning_effort(const Field& effort, Conversation& conversation);
 // A string, or the texts of a list of parts. A part whose type is not among `types` is rejected.
 std::vector<std::string> read_texts(const Field& content, std::initializer_list<std::string_view> types);
 
-// A text, or the URL of an image.
+// A text, or the URL of a medium.
 struct ContentPart {
-  ContentPart(std::string text, bool is_image = false) : text(std::move(text)), is_image(is_image) {}
+  ContentPart(std::string text, std::string_view type = "text") : text(std::move(text)), type(type) {}
   std::string text;
-  bool is_image;
+  std::string_view type;  // As a chat spells it: "image_url".
 };
 
 struct ContentParts : std::vector<ContentPart> {

@@ -15,7 +15,8 @@ Reply describe_for_llama_server(ServedModel& model, Body& /*body*/, const Call& 
   json.member("presence_penalty", sampling.presence_penalty).member("frequency_penalty", sampling.frequency_penalty);
   json.end_object().end_object().member("total_slots", model.info().max_num_seqs);
   json.member("model_alias", model.name()).member("model_path", model.options().checkpoint.model);
-  json.begin_object("modalities").member("vision", cards_of(model).front().loaded.value().sees).end_object();
+  const ModelCard::Loaded card = cards_of(model).front().loaded.value();
+  json.begin_object("modalities").member("vision", card.sees).member("audio", card.hears).end_object();
   if (model.text().has_tokenizer()) {
     json.member("chat_template", model.text().chat_format({}).chat_template.source(false));
     for (const auto& [name, token] : model.text().tokenizer({})->named_tokens()) {

@@ -33,7 +33,9 @@ GenerationRequest read_settings(const ServedModel& model, Body& body) {
 
 ContentParts read_content(const Field& text, const Field& images) {
   ContentParts parts;
-  for (const Field& image : images.items()) parts.emplace_back("data:;base64," + image.required().text(), true);
+  for (const Field& image : images.items()) {
+    parts.emplace_back("data:;base64," + image.required().text(), "image_url");
+  }
   if (text.is_set() || parts.empty()) parts.emplace_back(text.text());
   return parts;
 }

@@ -22,9 +22,9 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kRefusal
     {"include", "`verbose_json` gives each segment's avg_logprob"},
     {"hotwords", "put the words in `prompt`"},
     {"keywords", "put the words in `prompt`"},
-    {"known_speaker_names", "Whisper does not tell speakers apart"},
-    {"known_speaker_references", "Whisper does not tell speakers apart"},
-    {"transcript_mode", "Whisper has no such modes"},
+    {"known_speaker_names", "speakers are not told apart"},
+    {"known_speaker_references", "speakers are not told apart"},
+    {"transcript_mode", "there are no such modes"},
     {"ignore_eos", "a window's text ends where the model ends it"},
     {"watermarking", "replies are not watermarked"},
     {"vllm_xargs", "there are no extensions to read it"},
@@ -85,7 +85,7 @@ void refuse_what_is_missing(Body& body, bool translate) {
     reject("chunking_strategy", "can only be \"auto\": long audio is cut at its pauses");
   }
   if (const std::string target = body.take("to_language").text(); !target.empty() && (!translate || target != "en")) {
-    reject("to_language", "is not supported: Whisper translates only into English, at /v1/audio/translations");
+    reject("to_language", "is not supported: speech is translated only into English, at /v1/audio/translations");
   }
 }
 
@@ -128,6 +128,7 @@ Reply transcribe(ServedModel& model, Body& body, const Call& call, bool translat
   request.max_tokens = body.take("max_completion_tokens").integer(1);
   request.priority = body.take("priority").wide_integer().value_or(0);
   request.cache_salt = body.take("cache_salt").text(kMaxPhraseBytes);
+  request.adapter = call.adapter;
   request.engine = call.engine;
   request.tracer = call.tracer;
   request.id = call.request_id;

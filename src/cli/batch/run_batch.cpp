@@ -1,20 +1,26 @@
+#include <algorithm>
 #include <list>
 #include <unordered_set>
 
 #include "api/endpoints.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/progress_bar.h"
 #include "cli/batch/batch_file.h"
 #include "cli/batch/resuming.h"
 #include "cli/commands.h"
+#include "media/limits.h"
 #include "serving/flags/engine_flags.h"
 #include "serving/flags/model_flags.h"
 #include "serving/flags/rank_flags.h"
+#include "serving/media/model_media.h"
 
 namespace quire {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr int kMostOpenRecordings = 4;  // Each runs many windows at once, in up to an eighth of the requests' memory.
 
 // Runs the lines that have no result yet, with enough of them open to keep the engine full.
 class BatchRun {
@@ -27,7 +33,9 @@ class BatchRun {
         2 * static_cast<size_t>(model_.info().max_num_seqs) * static_cast<size_t>(model_.engines().size());
     ProgressBar progress("requests", lines_.size());
     for (size_t next = 0; done_ < lines_.size();) {
-      while (next < lines_.size() && open_.size() < window) start(next++);
+      while (next < lines_.size() && open_.size() < window &&
+             std::ranges::count(open_, true, &Job::is_recording) < kMostOpenRecordings)
+        start(next++);
       if (open_.remove_if([&](Job& job) { return advance(job); }) == 0 && !open_.empty()) doorbell_.wait(1s);
       if (const std::optional<Error> failure = model_.engines().failure()) throw Error(*failure);
       progress.update(done_);
@@ -42,6 +50,7 @@ class BatchRun {
     size_t line = 0;
     std::string custom_id;
     api::Reply reply;
+    bool is_recording = false;
   };
 
   void start(size_t line) {
@@ -61,10 +70,26 @@ class BatchRun {
       if (const std::optional<int64_t> seed = model_.options().seed)
         model_.seeds().restart(seed_of_line(*seed, *custom_id));
       api::Call call{lines_[line].id, [this] { doorbell_.ring(); }};
-      open_.push_back({line, *custom_id, answer(model_, post_endpoint(request["url"]), request["body"].dump(), call)});
+      const api::Endpoint& endpoint = post_endpoint(request["url"]);
+      const bool is_recording = endpoint.format == api::BodyFormat::raw;
+      open_.push_back({line, *custom_id,
+                       is_recording ? transcribe(endpoint, request["body"], call)
+                                    : answer(model_, endpoint, request["body"].dump(), call),
+                       is_recording});
     } catch (const Error& error) {
       record(line, custom_id, nullptr, {}, error.what());
     }
+  }
+
+  // A line has no form, so `file_url` names the file, as in vLLM.
+  api::Reply transcribe(const api::Endpoint& endpoint, const Field& body, api::Call call) {
+    body["response_format"].one_of({"json", "verbose_json"});  // A result is JSON.
+    const std::string file =
+        model_.media().fetcher().fetch(body["file_url"].required().text(), Clock::now() + kFetchTime, [](size_t) {});
+    Json fields = *body.json();
+    fields.erase("file_url");
+    call.file = file;
+    return answer(model_, endpoint, dump_json(fields), call);
   }
 
   // Says whether the job is over.

@@ -30,7 +30,7 @@ using enum Flag::Kind;
 
 constexpr std::string_view kQuotes = R"(""")";
 constexpr std::string_view kHelp = R"(/clear       Start again
-/image FILE  Add a picture, or its address, to your next message
+/image FILE  Add a picture, or its address, to your next message; /video and /audio do likewise
 /exit        Leave; so does Ctrl-D
 """          Begin and end a message of several lines. Pasted lines need none
 Ctrl-C stops a reply.
@@ -106,12 +106,26 @@ std::filesystem::path path_as_typed(std::string typed) {
   return typed.starts_with("~/") ? environment("HOME") + typed.substr(1) : typed;
 }
 
-api::ContentPart read_image(const std::string& typed) {
-  if (const std::string url = trimmed(typed); url.starts_with("http://") || url.starts_with("https://"))
-    return {url, true};
-  const std::string bytes = read_file(path_as_typed(trimmed(typed)));
-  read_image_size(bytes);
-  return {to_data_url(bytes), true};
+struct MediumKind {
+  Modality modality;
+  std::string_view part_type;
+};
+
+// Null unless the line is "/image FILE" or the like.
+const MediumKind* medium_command(const std::string& line) {
+  static constexpr MediumKind kKinds[] = {
+      {Modality::image, "image_url"}, {Modality::video, "video_url"}, {Modality::audio, "audio_url"}};
+  for (const MediumKind& kind : kKinds) {
+    if (line.starts_with(fmt::format("/{} ", name_of(kind.modality)))) return &kind;
+  }
+  return nullptr;
+}
+
+api::ContentPart read_medium(const MediumKind& kind, const std::string& typed) {
+  if (typed.starts_with("http://") || typed.starts_with("https://")) return {typed, kind.part_type};
+  const std::string bytes = read_file(path_as_typed(typed));
+  if (kind.modality == Modality::image) read_image_size(bytes);
+  return {to_data_url(bytes), kind.part_type};
 }
 
 class ChatCommand : public Command {
@@ -153,8 +167,8 @@ class ChatCommand : public Command {
         start_conversation();
       } else if (*line == "/help") {
         fmt::print("{}", kHelp);
-      } else if (line->starts_with("/image ")) {
-        reporting(interactive, [&] { images_.push_back(read_image(line->substr(line->find(' ')))); });
+      } else if (const auto* kind = medium_command(*line)) {
+        reporting(interactive, [&] { media_.push_back(read_medium(*kind, trimmed(line->substr(line->find(' '))))); });
       } else if (!line->empty() && !take_turn(*line, interactive) && !interactive) {
         return 128 + SIGINT;
       }
@@ -165,7 +179,7 @@ class ChatCommand : public Command {
  private:
   void start_conversation() {
     transcript_ = {};
-    images_.clear();
+    media_.clear();
     if (!system_prompt_.empty()) transcript_.add_message("system", {system_prompt_});
   }
 
@@ -183,7 +197,7 @@ class ChatCommand : public Command {
   // False where the user stopped the reply.
   bool take_turn(const std::string& line, bool interactive) {
     api::Transcript transcript = transcript_;
-    api::ContentParts parts = std::exchange(images_, {});
+    api::ContentParts parts = std::exchange(media_, {});
     parts.emplace_back(line);
     transcript.add_message("user", parts);
     reporting(interactive, [&] {
@@ -217,7 +231,7 @@ class ChatCommand : public Command {
   ChatSettings settings_;
   std::unique_ptr<Partner> partner_;
   api::Transcript transcript_;
-  api::ContentParts images_;  // For the next message.
+  api::ContentParts media_;  // For the next message.
 };
 
 }  // namespace

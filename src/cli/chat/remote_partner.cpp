@@ -20,7 +20,8 @@ class RemotePartner final : public Partner {
     if (!key.empty()) connection_.headers.push_back("Authorization: Bearer " + key);
     const Field models = Field::parse(client::get(connection_, root_ + "/models"), "the server's list of models");
     for (const Field& card : models["data"].items()) {
-      if (model_.empty() && !card["pools"].flag() && !card["transcribes"].flag()) model_ = card["id"].text();
+      const bool only_transcribes = card["transcribes"].flag() && !card["hears"].flag();
+      if (model_.empty() && !card["pools"].flag() && !only_transcribes) model_ = card["id"].text();
     }
     if (model_.empty()) fail("{} has no model that chats", root_);
   }

@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "serving/flags/engine_flags.h"
 #include "serving/flags/model_flags.h"
+#include "serving/flags/rank_flags.h"
 #include "serving/speech/transcription.h"
 
 namespace quire {
@@ -41,6 +42,7 @@ class TranscribeCommand : public Command {
   int run() override {
     require_model(options_.checkpoint);
     if (path_.empty()) fail("name the audio after the model: quire transcribe MODEL FILE");
+    if (!lead_ranks(options_.checkpoint, options_.engine)) return 0;
     std::string file = path_ == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : read_file(path_);
     ServedModel model(options_);
     api::TranscriptText writer(format_);

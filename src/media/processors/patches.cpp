@@ -68,6 +68,28 @@ MediumPlan PatchCutter::plan_still(std::string_view file, ImageSize stored, Imag
           }};
 }
 
+MediumPlan PatchCutter::plan_video(std::string_view file, const VideoFacts& facts, const std::vector<int>& pictures,
+                                   const std::vector<ImageSize>& sizes, MediumLayout layout) const {
+  size_t working_bytes = decoding_bytes(facts);
+  for (ImageSize from = facts.size; const ImageSize& size : sizes)
+    working_bytes += resizing_bytes(std::exchange(from, size), size);
+  return {.layout = std::move(layout),
+          .grid = grid_of(sizes.back(), static_cast<int>(pictures.size())),
+          .row_width = shape_.numbers(),
+          .working_bytes = working_bytes,
+          .fill = [=, cutter = *this](float* rows) {
+            decode_frames(file, facts, pictures, [&](Image image) {
+              for (const ImageSize& size : sizes) image = cutter.resized(std::move(image), size);
+              rows = cutter.cut(image, sizes.back(), rows);
+            });
+          }};
+}
+
+std::string time_shown(const VideoFacts& facts, int picture) {
+  const auto seconds = static_cast<int>(picture / facts.frame_rate);
+  return fmt::format("{:02}:{:02}", seconds / 60, seconds % 60);
+}
+
 int small_size(const Config& config, std::string_view key, int otherwise, int most) {
   const int size = config.size(key, otherwise);
   if (size > most) fail("{} has a {} of {}; the limit is {}", config.origin(), key, size, most);

@@ -5,6 +5,7 @@
 
 #include "media/image/resize.h"
 #include "media/processors/processor.h"
+#include "media/video/video.h"
 
 namespace quire {
 
@@ -46,6 +47,9 @@ class PatchCutter {
 
   // For a model that takes a whole image, of the size `stored`, as one frame of `size`.
   MediumPlan plan_still(std::string_view file, ImageSize stored, ImageSize size, MediumLayout layout) const;
+  // For one that takes each of a video's `pictures` as a frame. Each is resized to `sizes` in turn.
+  MediumPlan plan_video(std::string_view file, const VideoFacts& facts, const std::vector<int>& pictures,
+                        const std::vector<ImageSize>& sizes, MediumLayout layout) const;
 
  private:
   ResizeFilter filter_;
@@ -53,6 +57,9 @@ class PatchCutter {
   Colour background_;
   std::array<std::array<float, 256>, 3> numbers_;  // For each channel's bytes.
 };
+
+// When a video's picture is shown, as "01:59".
+std::string time_shown(const VideoFacts& facts, int picture);
 
 // A setting that multiplies others, so it is bounded.
 int small_size(const Config& config, std::string_view key, int otherwise, int most);

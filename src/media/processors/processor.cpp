@@ -17,7 +17,7 @@ namespace {
 
 constexpr auto kProcessorFamilies = std::to_array<std::pair<std::string_view, MakeProcessors*>>({
     {"Idefics3ForConditionalGeneration", idefics3_processors},
-    {"SmolVLMForConditionalGeneration", idefics3_processors},
+    {"SmolVLMForConditionalGeneration", smolvlm_processors},
     {"Qwen2VLForConditionalGeneration", qwen2_vl_processors},
     {"Qwen2_5_VLForConditionalGeneration", qwen2_5_vl_processors},
     {"Qwen3VLForConditionalGeneration", qwen3_vl_processors},
@@ -30,6 +30,8 @@ constexpr auto kProcessorFamilies = std::to_array<std::pair<std::string_view, Ma
     {"Gemma4ForConditionalGeneration", gemma4_processors},
     {"Gemma4UnifiedForConditionalGeneration", gemma4_unified_processors},
     {"Mistral3ForConditionalGeneration", pixtral_processors},
+    {"Qwen3ASRForConditionalGeneration", qwen3_asr_processors},
+    {"VoxtralForConditionalGeneration", voxtral_processors},
 });
 
 MakeProcessors* family_of(const Config& model) {
@@ -80,22 +82,25 @@ bool has_processors(const Config& model) { return family_of(model) != nullptr; }
 
 ProcessorSettings read_processor_settings(const Config& model, const std::filesystem::path& folder) {
   const Config none(std::make_shared<Json>(Json::object()), "the processor's settings");
-  const auto with_video = [&](const Config& image, const Config& video) {
-    return ProcessorSettings{model, image, video.json().empty() ? image : video, none};
+  const auto with_video = [&](const Config& image, const Config& video, const Config& audio) {
+    return ProcessorSettings{model, image, video.json().empty() ? image : video, audio, none};
   };
-  // A GGUF file's are translated into its config.
-  if (folder.empty()) {
-    if (!model.has("image_processor")) fail(ErrorKind::unsupported, "the model has no mmproj file");
-    return with_video(model.child("image_processor"), model.child("video_processor"));
+  // Those of a GGUF file, and of Mistral's own format, are translated into the config.
+  if (folder.empty() || model.has("image_processor")) {
+    if (!model.has("image_processor") && !model.has("audio_config"))
+      fail(ErrorKind::unsupported, "the model has no mmproj file");
+    return with_video(model.child("image_processor"), model.child("video_processor"), none);
   }
   const Config shared = read_optional_config(folder / "processor_config.json");
   const auto part = [&](const char* key, const char* file) {
     return shared.has(key) ? shared.child(key) : read_optional_config(folder / file);
   };
   const Config image = part("image_processor", "preprocessor_config.json");
+  const Config audio = part("feature_extractor", "preprocessor_config.json");
+  if (model.has("audio_config") && !model.has("vision_config")) return with_video(none, none, audio);
   if (image.json().empty()) fail(ErrorKind::unsupported, "{} has no preprocessor_config.json", folder.string());
   return with_video(laid_over(shared, image.json(), image.origin()),
-                    part("video_processor", "video_preprocessor_config.json"));
+                    part("video_processor", "video_preprocessor_config.json"), audio);
 }
 
 std::vector<MediumProcessor> make_processors(const ProcessorSettings& settings, const Tokenizer& tokenizer) {

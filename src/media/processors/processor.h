@@ -38,7 +38,13 @@ struct MediumPlan {
   // Decodes the file, which must still exist, into Medium::rows.
   std::function<void(float* rows)> fill;
 
-  size_t numbers() const { return static_cast<size_t>(grid.frames * grid.frame_patches() * row_width); }
+  size_t numbers() const { return static_cast<size_t>(grid.patches() * row_width); }
+};
+
+// One channel at kSpeechSampleRate.
+struct Sound {
+  int64_t size = 0;
+  std::function<std::vector<float>()> samples;  // Gives just so many.
 };
 
 // Turns one modality's files into what one model takes, as the model's processor in transformers does.
@@ -49,9 +55,10 @@ struct MediumProcessor {
   std::string filler;                        // The token whose embeddings the encoder's outputs replace.
   std::optional<int> max_frame_tokens;       // Set where a user has chosen the bound on pixels.
   std::vector<std::string_view> adjustable;  // The settings that a user may change.
-  // Reads no more than a header or an index. Fails on a file that is unreadable or over a limit. Any thread may call
-  // it.
+  // Reads no more than a header or an index, except that sound is decoded to be measured. Fails on a file that is
+  // unreadable or over a limit. Any thread may call it.
   std::function<MediumPlan(std::string_view file)> plan;
+  std::function<MediumPlan(const Sound& sound)> plan_sound;  // Likewise, where the modality is audio.
 };
 
 // Each of the Configs is flat, as preprocessor_config.json is.
@@ -59,7 +66,8 @@ struct ProcessorSettings {
   Config model;
   Config image;
   Config video;
-  Config changes;  // A user's, which win over both.
+  Config audio;
+  Config changes;  // A user's, which win over `image` and `video`.
   Colour background = kWhite;
   std::optional<int> max_frame_tokens;  // The engine's. It lowers a bound on pixels that is the checkpoint's own.
 

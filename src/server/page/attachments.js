@@ -1,6 +1,7 @@
-// The images and videos that go with the next message: picked, pasted or dropped.
+// The media that go with the next message: picked, pasted, dropped or recorded.
 
 import { button, byId, element, showProblem } from "./dom.js";
+import { startRecording } from "./recorder.js";
 
 const MAX_BYTES = 23 << 20; // In base64 it must fit a request's body.
 const PREVIEW_HEIGHT = 448;
@@ -51,7 +52,9 @@ async function attach(files) {
   showProblem("");
   for (const file of files) {
     try {
-      if (!["image", "video"].includes(kindOf(file))) throw new Error(`${file.name} is not an image or a video.`);
+      if (!["image", "video", "audio"].includes(kindOf(file))) {
+        throw new Error(`${file.name} is not an image, a video or audio.`);
+      }
       if (file.size > MAX_BYTES) throw new Error(`${file.name} is over the limit of ${MAX_BYTES >> 20} MiB.`);
       const type = `${kindOf(file)}_url`;
       const [url, preview] = await Promise.all([dataUrlOf(file), previewOf(file)]);
@@ -63,6 +66,23 @@ async function attach(files) {
   byId("draft").focus();
 }
 
+let recording = null;
+
+async function toggleRecording({ target }) {
+  const ended = recording;
+  recording = null;
+  target.disabled = true;
+  try {
+    if (ended) await attach([await ended.finish()]);
+    else recording = await startRecording();
+  } catch (error) {
+    showProblem(`Nothing was recorded: ${error.message}`);
+  }
+  target.disabled = false;
+  target.textContent = recording ? "Stop recording" : "Record";
+}
+
+byId("speak").addEventListener("click", toggleRecording);
 byId("attach").addEventListener("click", () => byId("picker").click());
 byId("picker").addEventListener("change", ({ target }) => {
   attach([...target.files]);

@@ -14,10 +14,11 @@ const chosen = () => models.find(({ id }) => id === picker.value) ?? {};
 
 // What a model takes is known only once it is loaded, so until then it may be sent anything.
 function fitToModel() {
-  const { loaded, transcribes, sees } = chosen();
-  if (transcribes) showTranscriber();
+  const { loaded, transcribes, sees, hears } = chosen();
+  if (transcribes && !hears) showTranscriber();
   else if (byId("composer").hidden) location.reload();
-  byId("attach").hidden = loaded && !sees;
+  byId("attach").hidden = loaded && !sees && !hears;
+  byId("speak").hidden = !hears || !navigator.mediaDevices;
 }
 
 async function showModels() {

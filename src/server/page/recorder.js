@@ -8,7 +8,7 @@ function toWav(samples) {
   const [float, channels, frameBytes, bits] = [3, 1, 4, 32];
   const format = [Uint32Array.of(16), Uint16Array.of(float, channels), Uint32Array.of(RATE, RATE * frameBytes)];
   const head = [ascii("RIFF"), Uint32Array.of(36 + size), ascii("WAVEfmt "), ...format, Uint16Array.of(frameBytes, bits)];
-  return new File([...head, ascii("data"), Uint32Array.of(size), samples], "Recording");
+  return new File([...head, ascii("data"), Uint32Array.of(size), samples], "Recording", { type: "audio/wav" });
 }
 
 // Its finish() gives the file.

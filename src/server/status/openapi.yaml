@@ -822,4 +822,4 @@ components:
     Model:
       type: object
       required: [id, object]
-      properties: {id: *text, object: {const: model}, created: *integer, owned_by: *text, root: *text, parent: *maybeText, loaded: *flag, pools: *flag, max_model_len: *count, sees: {type: boolean}, transcribes: {type: boolean}}
+      properties: {id: *text, object: {const: model}, created: *integer, owned_by: *text, root: *text, parent: *maybeText, loaded: *flag, pools: *flag, max_model_len: *count, sees: {type: boolean}, hears: {type: boolean}, transcribes: {type: boolean}}

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "media/audio/recording.h"
 #include "serving/input/request_error.h"
 
 namespace quire {
@@ -61,6 +62,17 @@ ProcessorSettings with_kwargs(const ProcessorSettings& settings, const Field& kw
   return settings.changed({std::make_shared<Json>(*kwargs.object().json()), kwargs.path()});
 }
 
+// A model that also sees or reads does so without them.
+bool has_audio_libraries() {
+  try {
+    load_audio_libraries();
+    return true;
+  } catch (const Error& error) {
+    log_warning("audio will be refused: {}", error.what());
+    return false;
+  }
+}
+
 }  // namespace
 
 std::optional<Modality> modality_named(std::string_view name) {
@@ -102,21 +114,32 @@ void ModelMedia::read_processors(const Checkpoint& checkpoint, const MediaOption
     own_ = processors({});
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
-    log_warning("images and video will be refused: {}", error.what());
+    log_warning("the model will take only text: {}", error.what());
   }
 }
 
 void ModelMedia::start(const EngineInfo& engine, RequestMemory& memory) {
   memory_ = &memory;
-  const EncoderInfo* tower = engine.encoder_of(Modality::image);
-  if (own_.processors.empty() || tower == nullptr) return;
-  settings_->max_frame_tokens = tower->max_patches / (tower->merge_height * tower->merge_width);
-  own_ = processors({});
-  for (const MediumProcessor& processor : own_.processors) {
-    if (engine.encoder_of(processor.modality) == nullptr || limit_of(processor.modality) == 0) continue;
-    placeholders_.push_back({std::string(name_of(processor.modality)), processor.token, processor.spelling});
-    log_info("it takes {}s, of at most {} tokens a frame", name_of(processor.modality), *settings_->max_frame_tokens);
+  if (own_.processors.empty()) return;
+  if (const EncoderInfo* tower = engine.encoder_of(Modality::image)) {
+    settings_->max_frame_tokens = tower->max_patches / (tower->merge_height * tower->merge_width);
+    own_ = processors({});
   }
+  for (const MediumProcessor& processor : own_.processors) {
+    const bool is_sound = processor.modality == Modality::audio;
+    if (engine.encoder_of(processor.modality) == nullptr || limit_of(processor.modality) == 0) continue;
+    if (is_sound && !has_audio_libraries()) continue;
+    placeholders_.push_back({std::string(name_of(processor.modality)), processor.token, processor.spelling});
+    if (is_sound) {
+      log_info("it takes audio");
+    } else {
+      log_info("it takes {}s, of at most {} tokens a frame", name_of(processor.modality), *settings_->max_frame_tokens);
+    }
+  }
+}
+
+bool ModelMedia::takes(Modality modality) const {
+  return std::ranges::count(placeholders_, name_of(modality), &MediumPlaceholder::kind) > 0;
 }
 
 ProcessorSet ModelMedia::processors(const Field& changes) const {

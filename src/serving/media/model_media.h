@@ -25,7 +25,7 @@ struct ProcessorSet {
   const MediumProcessor& of(Modality modality) const;
 };
 
-// What turns a model's images and video into its encoder's input. Any thread may call its const members.
+// What turns a model's images, video and sound into its encoder's input. Any thread may call its const members.
 class ModelMedia {
  public:
   // Comes before the engines, and tells them through `options` what to load.
@@ -35,6 +35,7 @@ class ModelMedia {
 
   // One for each modality that both a processor and the engine take, and that no limit turns off.
   std::span<const MediumPlaceholder> placeholders() const { return placeholders_; }
+  bool takes(Modality modality) const;
   int limit_of(Modality modality) const { return limits_.at(static_cast<size_t>(modality)); }
   // `changes` is a request's `mm_processor_kwargs`. Only for a model with placeholders.
   ProcessorSet processors(const Field& changes) const;

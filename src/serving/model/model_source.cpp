@@ -16,8 +16,9 @@ std::vector<ModelCard> cards_of(const ServedModel& model) {
   card.loaded = {.architecture = model.architecture(),
                  .context = info.max_model_len,
                  .generates = info.task == Task::generate && info.source_rows == 0,
-                 .transcribes = info.source_rows > 0,
-                 .sees = !model.media().placeholders().empty(),
+                 .transcribes = model.transcribes(),
+                 .sees = model.media().takes(Modality::image) || model.media().takes(Modality::video),
+                 .hears = model.media().takes(Modality::audio),
                  .memory_bytes = info.weight_bytes + static_cast<size_t>(info.pages) * info.page_bytes,
                  .is_on_gpu = !info.device.starts_with("cpu")};
   std::vector<ModelCard> cards;

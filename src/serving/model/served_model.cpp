@@ -73,6 +73,8 @@ void ServedModel::load(std::optional<size_t> cache_bytes) {
   if (info().source_rows > 0) {
     load_audio_libraries();
     speech_ = std::make_unique<SpeechSettings>(read_speech_settings(*checkpoint, *text_->tokenizer("Whisper"), info()));
+  } else if (const auto settings = prompted_speech_settings(*checkpoint); settings && media_->takes(Modality::audio)) {
+    speech_ = std::make_unique<SpeechSettings>(*settings);
   }
   std::erase_if(defaults_.end_tokens, [&](TokenId id) { return id < 0 || id >= info().vocabulary; });
   for (const std::unique_ptr<Engine>& engine : *engines_) {

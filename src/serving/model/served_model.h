@@ -58,7 +58,8 @@ class ServedModel {
 
   const GenerationDefaults& defaults() const { return defaults_; }  // Of a model that generates.
   const PoolingSettings& pooling() const { return pooling_; }       // Of one that embeds or classifies.
-  const SpeechSettings& speech() const;                             // Fails unless the model transcribes.
+  bool transcribes() const { return speech_ != nullptr; }
+  const SpeechSettings& speech() const;  // Fails unless the model transcribes.
 
  private:
   ModelOptions options_;

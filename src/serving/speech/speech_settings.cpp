@@ -31,10 +31,23 @@ std::vector<TokenId> listed_text_tokens(const Checkpoint& checkpoint, std::strin
 
 }  // namespace
 
-std::string SpeechSettings::language_code(std::string name) const {
-  name = lower_case(without_marks(name));
-  name.resize(std::min(name.find_first_of("-_"), name.size()));
-  return (languages.empty() ? name == "en" : languages.contains(name)) ? name : "";
+std::string plain_language_code(std::string_view name) {
+  const std::string code = lower_case(without_marks(name));
+  return code.substr(0, code.find_first_of("-_"));
+}
+
+std::string SpeechSettings::language_code(std::string_view name) const {
+  const std::string code = plain_language_code(name);
+  return (languages.empty() ? code == "en" : languages.contains(code)) ? code : "";
+}
+
+std::optional<SpeechSettings> prompted_speech_settings(const Checkpoint& checkpoint) {
+  constexpr int kThirtySeconds = 3000;
+  for (const std::string& architecture : checkpoint.config().texts("architectures")) {
+    if (architecture.starts_with("Qwen3ASR")) return SpeechSettings{SpeechModel::qwen3_asr, kThirtySeconds};
+    if (architecture.starts_with("Voxtral")) return SpeechSettings{SpeechModel::voxtral, kThirtySeconds};
+  }
+  return std::nullopt;
 }
 
 SpeechSettings read_speech_settings(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const EngineInfo& info) {

@@ -16,11 +16,12 @@ namespace quire {
 namespace {
 
 constexpr size_t kMostOpenWindows = 32;
-constexpr size_t kWindowBytes = size_t{4} << 20;  // Its samples and its features.
+constexpr size_t kWindowBytes = size_t{6} << 20;  // Its samples and its features.
 constexpr size_t kSegmentBytes = 2048;            // As a reply holds it.
 constexpr size_t kShortestSplit = size_t{10} * kSpeechSampleRate;
 constexpr int kLeastTextTokens = 8;
-constexpr const char* kWithoutSpaces[] = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"};
+constexpr int kMostTextTokens = 512;  // Of a window, where the context does not bound it.
+constexpr std::string_view kWithoutSpaces[] = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"};
 
 // These are the thresholds of OpenAI's own decoder.
 constexpr double kLikelySilence = 0.6;
@@ -43,11 +44,13 @@ struct Transcription::Window {
   std::vector<float> samples;
   std::optional<TokenId> language;
   int retries = 0;
+  int room = 0;  // For the reply's tokens.
 
   int slot = -1;  // While it runs.
   std::shared_ptr<WhisperRules> rules;
   std::vector<ScoredToken> reply;
   std::optional<std::vector<Segment>> segments;  // Once it is done.
+  std::string named_language;                    // Likewise, where each window's reply names its own.
 
   float temperature(const TranscriptionRequest& request) const {
     return request.sampling.temperature + kTemperatureStep * static_cast<float>(retries);
@@ -85,6 +88,14 @@ Transcription::~Transcription() {
 }
 
 void Transcription::check_request() {
+  if (settings_.model == SpeechModel::whisper) return write_whisper_prompt();
+  if (request_.translate)
+    fail("{} only transcribes; translating takes a model such as openai/whisper-small", model_.name());
+  language_ = prompted_.emplace(model_, request_.language, request_.prompt).language();
+  totals_.max_tokens = kMostTextTokens;
+}
+
+void Transcription::write_whisper_prompt() {
   language_ = request_.language.empty() ? settings_.default_language : settings_.language_code(request_.language);
   if (settings_.languages.empty() && (language_.empty() || request_.translate)) {
     fail("{} knows English alone; use a multilingual model", model_.name());
@@ -131,6 +142,7 @@ std::vector<Segment> Transcription::poll() {
   std::vector<Segment> segments;
   for (; !windows_.empty() && windows_.front().segments; windows_.pop_front()) {
     std::ranges::move(*windows_.front().segments, std::back_inserter(segments));
+    if (language_.empty()) language_ = windows_.front().named_language;
   }
   return segments;
 }
@@ -142,7 +154,7 @@ void Transcription::start_windows() {
     if (waiting == windows_.end()) {
       if (is_all_read_) return;
       cut_next_window();
-    } else if (end_of_sound(waiting->samples) == 0) {  // Whisper would make words up.
+    } else if (end_of_sound(waiting->samples) == 0) {  // The model would make words up.
       samples_done_ += std::ssize(waiting->samples);
       *waiting = {.segments = std::vector<Segment>()};
     } else {
@@ -165,32 +177,43 @@ void Transcription::cut_next_window() {
   if (settings_.languages.contains(language_)) window.language = settings_.languages.at(language_);
 }
 
-void Transcription::start(Window& window, int slot) {
+Request Transcription::whisper_request(Window& window) {
   const WhisperRules::Options options{.language = window.language,
                                       .translate = request_.translate,
                                       .timestamps = request_.timestamps,
                                       .sound_samples = static_cast<int>(end_of_sound(window.samples))};
   window.rules = std::make_shared<WhisperRules>(settings_, options);
+  is_detecting_ = !window.language && !settings_.languages.empty();
+  Request request{.prompt = prompt_, .constraint = window.rules};
+  request.source = whisper_source(log_mel(window.samples, settings_.frames, settings_.bands), settings_.bands);
+  totals_.prompt_tokens += settings_.frames / 2;
+  return request;
+}
+
+void Transcription::start(Window& window, int slot) {
+  Request request = prompted_ ? prompted_->request_for(window.samples) : whisper_request(window);
+  const auto prompt_tokens = static_cast<int>(request.prompt.size());
   window.slot = slot;
   window.reply.clear();
-  is_detecting_ = !window.language && !settings_.languages.empty();
+  window.room = std::min(totals_.max_tokens, model_.info().max_model_len - prompt_tokens);
+  if (window.room < kLeastTextTokens) {
+    fail("a window's prompt has {} tokens, and the context of {} leaves no room for its text", prompt_tokens,
+         model_.info().max_model_len);
+  }
 
-  Request request{.prompt = prompt_,
-                  .sampling = request_.sampling,
-                  .constraint = window.rules,
-                  .priority = request_.priority,
-                  .cache_salt = request_.cache_salt};
-  request.source = whisper_source(log_mel(window.samples, settings_.frames, settings_.bands), settings_.bands);
-  SamplingParams& sampling = request.sampling;
+  request.priority = request_.priority;
+  request.cache_salt = request_.cache_salt;
+  request.adapter = request_.adapter;
+  SamplingParams& sampling = request.sampling = request_.sampling;
   sampling.temperature = window.temperature(request_);
   sampling.seed = static_cast<uint64_t>(seed_);
   sampling.choice = static_cast<uint32_t>(window.first_sample / kMelHop + window.retries);
-  const auto opening = static_cast<int>(window.rules->opening_size());
-  sampling.max_tokens = opening + std::min(request_.max_tokens.value_or(INT32_MAX), totals_.max_tokens - opening);
-  sampling.stop_tokens = {settings_.end};
+  const auto opening = prompted_ ? 0 : static_cast<int>(window.rules->opening_size());
+  sampling.max_tokens = opening + std::min(request_.max_tokens.value_or(INT32_MAX), window.room - opening);
+  sampling.stop_tokens = prompted_ ? model_.defaults().end_tokens : std::vector{settings_.end};
   sampling.logprobs = 0;
   mailbox_.submit(slot, std::move(request));
-  totals_.prompt_tokens += static_cast<int>(prompt_.size()) + settings_.frames / 2;
+  totals_.prompt_tokens += prompt_tokens;
 }
 
 void Transcription::receive(const Mailbox::Arrival& arrival) {
@@ -213,27 +236,31 @@ void Transcription::learn_language(Window& window, TokenId token) {
   window.language = token;
   is_detecting_ = false;
   if (window.rules->no_speech_probability() > kLikelySilence) return;
-  language_ = std::ranges::find(settings_.languages, token, [](const auto& entry) { return entry.second; })->first;
+  language_ = code_of(token);
 }
 
 void Transcription::conclude(std::list<Window>::iterator window, bool ran_out) {
   const Tokenizer& tokenizer = *model_.text().tokenizer({});
-  const auto scored = std::span(window->reply).subspan(window->rules->opening_size());
+  const SpeechPrompt::Words words = prompted_
+                                        ? prompted_->read(window->reply)
+                                        : SpeechPrompt::Words{code_of(window->language), window->rules->opening_size()};
+  const auto scored = std::span(window->reply).subspan(words.first_token);
   WindowSummary summary{.start = seconds_of(window->first_sample),
                         .end = seconds_of(window->first_sample + std::ssize(window->samples)),
                         .temperature = window->temperature(request_),
-                        .no_speech_probability = window->rules->no_speech_probability()};
+                        .no_speech_probability = prompted_ ? 0 : window->rules->no_speech_probability()};
   std::vector<TokenId> tokens;
   std::string text;
   for (const ScoredToken& token : scored) {
     summary.mean_logprob += token.logprob / static_cast<double>(scored.size());
-    if (token.token != settings_.end) tokens.push_back(token.token);
-    if (token.token < settings_.end) text += tokenizer.bytes(token.token);
+    if (!ran_out && &token == &scored.back()) break;  // It is the end of the text.
+    tokens.push_back(token.token);
+    if (prompted_ || token.token < settings_.end) text += tokenizer.bytes(token.token);
   }
   summary.compression_ratio = compression_ratio(text);
 
   // The model has fallen into a loop, or the speech needs more tokens than a window has. Halves cure both.
-  const bool overflows = ran_out && std::ssize(window->reply) == totals_.max_tokens;
+  const bool overflows = ran_out && std::ssize(window->reply) == window->room;
   if (summary.no_speech_probability > kLikelySilence && summary.mean_logprob < kUnsureLogprob) {
     tokens.clear();
   } else if ((overflows || summary.compression_ratio > kRepetitiveRatio) && window->samples.size() > kShortestSplit) {
@@ -246,18 +273,17 @@ void Transcription::conclude(std::list<Window>::iterator window, bool ran_out) {
   samples_done_ += std::ssize(window->samples);
   std::vector<Segment> segments = split_segments(tokens, summary, settings_, tokenizer);
   // The model takes each window for a recording's start, and so may leave out the space that parts it from the last.
-  if (!segments.empty() && !segments.front().text.starts_with(' ') && writes_spaces(window->language)) {
+  const bool writes_spaces = request_.translate || std::ranges::count(kWithoutSpaces, words.language) == 0;
+  if (!segments.empty() && !segments.front().text.starts_with(' ') && writes_spaces) {
     segments.front().text.insert(0, " ");
   }
-  *window = {.segments = std::move(segments)};
+  *window = {.segments = std::move(segments), .named_language = prompted_ ? words.language : ""};
 }
 
-bool Transcription::writes_spaces(std::optional<TokenId> language) const {
-  const auto is_spoken = [&](const char* code) {
-    const auto found = settings_.languages.find(code);
-    return found != settings_.languages.end() && found->second == language;
-  };
-  return request_.translate || std::ranges::none_of(kWithoutSpaces, is_spoken);
+std::string Transcription::code_of(std::optional<TokenId> language) const {
+  const auto found =
+      std::ranges::find_if(settings_.languages, [&](const auto& entry) { return entry.second == language; });
+  return found == settings_.languages.end() ? "" : found->first;
 }
 
 void Transcription::split(std::list<Window>::iterator window) {

@@ -10,6 +10,7 @@
 #include "serving/generation/mailbox.h"
 #include "serving/model/served_model.h"
 #include "serving/speech/segments.h"
+#include "serving/speech/speech_prompt.h"
 
 namespace quire {
 
@@ -23,6 +24,7 @@ struct TranscriptionRequest {
   std::optional<int> max_tokens;  // Of each window's text.
   int64_t priority = 0;
   std::string cache_salt;
+  std::shared_ptr<const Adapter> adapter;
   std::optional<int> engine;  // Unset: the dispatcher's choice.
   Tracer tracer;
   std::string id;  // For the tracer.
@@ -45,26 +47,28 @@ class Transcription {
 
   double seconds() const { return recording_->seconds(); }
   double seconds_done() const;
-  // A code such as "en". Empty while nothing but silence has been heard, unless the request names one.
+  // A code such as "en". Unless the request names one, it is empty until the model has named that of some speech.
   const std::string& language() const { return language_; }
   // Whether a window's text ended for want of tokens.
   bool was_cut_short() const { return was_cut_short_; }
   int prompt_tokens() const { return totals_.prompt_tokens; }
   int generated_tokens() const { return totals_.generated_tokens; }
   int64_t seed() const { return seed_; }
-  std::string fingerprint() const { return model_.fingerprint(placement_.engine(), nullptr); }
+  std::string fingerprint() const { return model_.fingerprint(placement_.engine(), request_.adapter.get()); }
 
  private:
   struct Window;
 
   void check_request();
+  void write_whisper_prompt();
   void start_windows();
   void cut_next_window();
   void start(Window& window, int slot);
+  Request whisper_request(Window& window);
   void receive(const Mailbox::Arrival& arrival);
   void learn_language(Window& window, TokenId token);
   void conclude(std::list<Window>::iterator window, bool ran_out);
-  bool writes_spaces(std::optional<TokenId> language) const;
+  std::string code_of(std::optional<TokenId> language) const;
   void split(std::list<Window>::iterator window);
   size_t bytes_needed() const;
 
@@ -72,7 +76,8 @@ class Transcription {
   const SpeechSettings& settings_;
   TranscriptionRequest request_;
   int64_t seed_;
-  std::vector<TokenId> prompt_;
+  std::vector<TokenId> prompt_;           // Whisper's.
+  std::optional<SpeechPrompt> prompted_;  // Any other model's.
   std::string language_;
 
   std::unique_ptr<Recording> recording_;
