@@ -65,6 +65,9 @@ def resolve(config):
     """transformers' reading of a config, or None where it refuses it."""
     model_type = {"kimi_k2": "deepseek_v3", "mimo": "qwen2"}.get(config["model_type"], config["model_type"])
     config = copy.deepcopy(config)
+    if model_type == "deepseek_ref":  # SGLang's copies of DeepSeek-V4 leave out a scale that is not Pro's default.
+        model_type = config["model_type"] = "deepseek_v4"
+        config.setdefault("routed_scaling_factor", 2.5 if config.get("n_routed_experts") == 384 else 1.5)
     # MiniMax's own code rotates only `rotary_dim` of each head. transformers knows that only as a share.
     if config.get("rotary_dim") and not config.get("partial_rotary_factor"):
         config["partial_rotary_factor"] = config["rotary_dim"] / (config.get("head_dim") or 128)
@@ -112,7 +115,7 @@ def text_model(resolved):
 
 def reach_of(config, index):
     window = getattr(config, "sliding_window", None) or 0
-    if getattr(config, "layer_types", None):
+    if getattr(config, "layer_types", None) and config.model_type != "deepseek_v4":  # Its every layer has the window.
         reaches = {"sliding_attention": window, "chunked_attention": getattr(config, "attention_chunk_size", None)}
         return reaches.get(config.layer_types[index]) or 0
     # Phi-3 names a window that is no shorter than its context.
@@ -147,6 +150,8 @@ def check_rotations(model, recorded):
         return
     rotary = type(model.rotary_emb)(model.config)
     tables = {name: table for name, table in rotary.named_buffers() if "original" not in name}
+    if model.config.model_type == "deepseek_v4" and "sliding_attention" not in model.config.layer_types:
+        del tables["main_inv_freq"]
     assert tables
     for name, table in tables.items():
         scale = getattr(rotary, name.replace("inv_freq", "attention_scaling"))

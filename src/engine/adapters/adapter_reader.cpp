@@ -36,6 +36,7 @@ std::string inner_name(std::string module) {
   if (module.find(".experts") != std::string::npos) kind = "experts";
   if (is_router(module)) kind = "routers";
   if (module.ends_with("kv_b_proj")) kind = "latent attention's kv_b_proj";
+  if (module.ends_with("o_a_proj")) kind = "the grouped projection o_a_proj";
   if (!is_in_layer(module)) kind = "modules outside the layers, such as the head";
   if (!kind.empty())
     fail(ErrorKind::unsupported, "{} adapts {:.200}, but Quire lacks LoRA on {}", origin, module, kind);
