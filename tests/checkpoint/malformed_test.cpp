@@ -139,7 +139,7 @@ TEST_F(Malformed, GgufErrorsNameTheFileAndTheCause) {
   expect({.dimensions = {1ULL << 31, 1ULL << 31}, .type = 0}, "overflows");
   expect({.dimensions = {48, 2}}, "Q8_0's blocks of 32 do not divide");
   expect({.dimensions = {32, 3}}, "has the shape [3, 32], but the config implies [4, 32]");
-  expect({.type = 35}, "the type TQ2_0");
+  expect({.type = 41}, "the type Q1_0");
   expect({.offset = 544}, "is truncated");
   expect({.offset = ~0ULL - 31}, "is truncated");
   expect({.offset = 8}, "no multiple of 32");

@@ -15,7 +15,7 @@ rng = np.random.default_rng(0)
 EMBEDDING = {"token_embd.weight": np.zeros((8, 256), np.float32)}
 UP = "model.layers.0.mlp.up_proj.weight"
 QUERY = "model.layers.0.self_attn.q_proj"
-TYPES = [Q.F32, Q.F16, Q.BF16, Q.MXFP4] + [
+TYPES = [Q.F32, Q.F16, Q.BF16, Q.MXFP4, Q.NVFP4, Q.TQ1_0, Q.TQ2_0] + [
     kind for kind in Q if kind.name.startswith(("Q", "IQ")) and kind not in (Q.Q1_0, Q.Q8_1, Q.Q8_K)
 ]
 
@@ -29,6 +29,8 @@ def random_blocks(rows, columns, kind):
     width, size = gguf.GGML_QUANT_SIZES[kind]
     count = rows * columns // width
     blocks = rng.integers(0, 256, (2 * count, size), np.uint8)
+    if kind == Q.NVFP4:
+        blocks[:, :4] &= 0x7F  # Its scales have no sign.
     with np.errstate(all="ignore"):
         finite = np.isfinite(gguf.dequantize(blocks, kind)).all(axis=1)
     return blocks[finite][:count].reshape(rows, -1)
@@ -48,7 +50,28 @@ def test_type_decodes_exactly_and_keeps_its_size(tmp_path, kind):
     for name in shapes:
         np.testing.assert_array_equal(reply["values"][name], gguf.dequantize(data, kind))
     assert reply["encodings"][UP]["encoding"] == kind.name
-    assert reply["encodings"][UP]["packed_bytes"] == data.size
+    # Five ternary digits to a byte become four, and each row of NVFP4 gains a float.
+    grown = {Q.TQ1_0: data.size * 66 // 54, Q.NVFP4: data.size + 4 * len(data)}
+    assert reply["encodings"][UP]["packed_bytes"] == grown.get(kind, data.size)
+
+
+def test_nvfp4_takes_the_scales_that_the_converter_writes_beside_it(tmp_path):
+    up, experts = random_blocks(8, 256, Q.NVFP4), random_blocks(24, 256, Q.NVFP4).reshape(3, 8, -1)
+    scales = np.float32([0.25, 2**-9, 4])
+    tensors = {"blk.0.ffn_up.weight": (up, Q.NVFP4), "blk.0.ffn_down_exps.weight": (experts, Q.NVFP4)}
+    for part in ("scale", "input_scale"):
+        tensors |= {f"blk.0.ffn_up.{part}": scales[:1], f"blk.0.ffn_down_exps.{part}": scales}
+    expected = {UP: gguf.dequantize(up, Q.NVFP4) * scales[0]}
+    for i, scale in enumerate(scales):
+        expected[f"model.layers.0.mlp.experts.{i}.down_proj.weight"] = gguf.dequantize(experts[i], Q.NVFP4) * scale
+    shapes = dict.fromkeys(expected, (8, 256))
+    reply = probe(write_gguf(tmp_path / "m.gguf", EMBEDDING | tensors), shapes)
+    for name, numbers in expected.items():
+        np.testing.assert_array_equal(reply["values"][name], numbers)
+    assert reply["unused"] == ["token_embd.weight (model.embed_tokens.weight)"]
+    for bad, cause in [(scales[:2], "ffn_up.scale"), (np.float32([np.inf]), "holds the scale inf")]:
+        with pytest.raises(LoadError, match=cause):
+            probe(write_gguf(tmp_path / "bad.gguf", EMBEDDING | tensors | {"blk.0.ffn_up.scale": bad}), shapes)
 
 
 @pytest.mark.parametrize(("kind", "error"), [(Q.Q4_K, 0.09), (Q.Q6_K, 0.025)])

@@ -8,7 +8,7 @@ import pytest
 import torch
 from support.checkpoint_probe import LoadError, probe, write_folder, write_json
 from support.paths import DATA
-from support.quantized_layers import compress, compressed_config, floats, integers
+from support.quantized_layers import compress, compressed_config, floats, integers, pack_words
 
 UP = "model.layers.0.mlp.up_proj"
 WEIGHT = f"{UP}.weight"
@@ -34,13 +34,6 @@ def check(folder, parts, quantization, expected, dtype="bfloat16"):
     return encoding
 
 
-def pack_words(codes, bits, order=None):
-    """Packs the last axis into int32, lowest bits first."""
-    per_word = 32 // bits
-    grouped = codes.reshape(*codes.shape[:-1], -1, per_word)[..., order or list(range(per_word))]
-    return (grouped << torch.arange(0, 32, bits)).sum(dim=-1).to(torch.int32)
-
-
 def random_scales(*shape):
     return torch.rand(shape) * 0.01 + 0.001
 
@@ -50,21 +43,22 @@ def gptq_layer(columns, bits, group, symmetric, version=1, act_order=False):
     groups = torch.arange(columns) // (group if group > 0 else columns)
     if act_order:
         groups = groups[torch.randperm(columns)]
-    shape = (int(groups.max()) + 1, ROWS)
+    rows = ROWS if bits >= 4 else 224
+    shape = (int(groups.max()) + 1, rows)
     offset = 1 if version == 1 else 0
     zeros = torch.full(shape, 1 << bits - 1) if symmetric else torch.randint(1 << bits, shape) + offset
-    codes, scales = torch.randint(1 << bits, (columns, ROWS)), random_scales(*shape).half()
+    codes, scales = torch.randint(1 << bits, (columns, rows)), random_scales(*shape).half()
     parts = {
         "qweight": pack_words(codes.T, bits).T,
         "qzeros": pack_words(zeros - offset, bits),
         "scales": scales,
         "g_idx": groups.int(),
-        "bias": torch.zeros(ROWS).half(),
+        "bias": torch.zeros(rows).half(),
     }
     return parts, (scales.float()[groups] * (codes - zeros[groups])).T
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
 @pytest.mark.parametrize(
     ("columns", "group", "symmetric", "version", "act_order"),
     [
@@ -82,6 +76,7 @@ def test_gptq(tmp_path, bits, columns, group, symmetric, version, act_order):
     config = {"quant_method": "gptq", "bits": bits, "group_size": group, "sym": symmetric, "desc_act": act_order}
     encoding = check(tmp_path, parts, config | ({"checkpoint_format": "gptq_v2"} if version == 2 else {}), expected)
     assert (encoding["zero_points"], encoding["reordered"]) == (not symmetric, act_order and group > 0)
+    assert encoding["encoding"] == f"INT{bits}"
 
 
 def test_gptq_believes_its_zero_points_over_its_config(tmp_path):
@@ -267,7 +262,7 @@ PACKED = integers(4, "group", 128)
     ("config", "named"),
     [
         ({"quant_method": "bitsandbytes"}, "'bitsandbytes'"),
-        ({"quant_method": "gptq", "bits": 2}, "2-bit GPTQ"),
+        ({"quant_method": "gptq", "bits": 5}, "5-bit GPTQ"),
         ({"quant_method": "gptq", "bits": 4, "group_size": 16}, "groups of 16"),
         ({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}, "'marlin'"),
         ({"quant_method": "awq", "bits": 4, "version": "gemv"}, "'gemv'"),
@@ -316,4 +311,4 @@ def test_every_published_config(tmp_path):
         has_scheme = side.exists() or "quantization_config" in config | config.get("text_config", {})
         found = {encoding["encoding"] for encoding in reply["encodings"].values()} - {"F32", "F16", "BF16"}
         assert bool(found) == has_scheme, path.stem
-    assert refused == {"TheBloke--Genz-70b-GPTQ": "3-bit GPTQ, only 4 and 8"}
+    assert refused == {}

@@ -88,11 +88,11 @@ def test_an_unsupported_model_is_refused_before_its_weights(hub, command, change
 @pytest.mark.parametrize("split", [0, 1])
 @pytest.mark.parametrize(
     ("architecture", "kind", "cause"),
-    [("made-up", "F32", "the architecture 'made-up'"), ("llama", "TQ2_0", "TQ2_0")],
+    [("made-up", "F32", "the architecture 'made-up'"), ("llama", "Q1_0", "Q1_0")],
 )
 def test_an_unsupported_gguf_model_is_refused_by_its_start(hub, tmp_path, split, architecture, kind, cause):
     kind = GGMLQuantizationType[kind]
-    large = np.zeros((40 << 10, 1056), np.uint8) if kind else np.zeros((40 << 10, 256), np.float32)
+    large = np.zeros((40 << 10, 1152), np.uint8) if kind else np.zeros((40 << 10, 256), np.float32)
     (tmp_path / "repo").mkdir()
     tensors = {"token_embd.weight": (large, kind), "output_norm.weight": np.ones(256, np.float32)}
     write_gguf(tmp_path / "repo/m.gguf", tensors, architecture=architecture, split_max_tensors=split)

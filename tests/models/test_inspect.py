@@ -33,10 +33,7 @@ def test_a_published_config_is_planned_or_refused_by_name(config, tmp_path):
     settings = json.loads(config.read_text())
     (architecture,) = settings["architectures"]
     result = inspect(folder_with(config, tmp_path))
-    if settings.get("quantization_config", {}).get("bits") == 3:
-        assert result.returncode == 1
-        assert "3-bit GPTQ" in result.stderr
-    elif architecture.replace("ForSequenceClassification", "Model") in documented_architectures():
+    if architecture.replace("ForSequenceClassification", "Model") in documented_architectures():
         assert result.returncode == 0, result.stderr
         assert re.search(r"(?s)model: \w+.*memory: .*weights [\d.]+ .*format: safetensors, \w+.*fits: ", result.stdout)
     else:

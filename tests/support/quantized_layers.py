@@ -16,6 +16,20 @@ def floats(bits, strategy, **more):
     return {"type": "float", "num_bits": bits, "strategy": strategy, **more}
 
 
+def pack_words(codes, bits, order=None):
+    """Packs the last axis into int32, lowest bits first."""
+    if bits == 3:
+        # GPTQ puts 32 codes in three words, with the eleventh and the twenty-second split between two.
+        codes = codes.reshape(*codes.shape[:-1], -1, 32)
+        tens = [(codes[..., 11 * i : 11 * i + 10] << torch.arange(i, 30, 3)).sum(dim=-1) for i in range(3)]
+        first, second = codes[..., 10], codes[..., 21]
+        words = [tens[0] | (first & 3) << 30, first >> 2 | tens[1] | (second & 1) << 31, second >> 1 | tens[2]]
+        return torch.stack(words, dim=-1).flatten(-2).to(torch.int32)
+    per_word = 32 // bits
+    grouped = codes.reshape(*codes.shape[:-1], -1, per_word)[..., order or list(range(per_word))]
+    return (grouped << torch.arange(0, 32, bits)).sum(dim=-1).to(torch.int32)
+
+
 def _ranges(weight, arguments):
     if arguments.strategy == "tensor":
         return weight.amin().reshape(1), weight.amax().reshape(1)

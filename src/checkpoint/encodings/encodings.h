@@ -48,6 +48,8 @@ inline constexpr Encoding kQ3K = with_subscales(centred("Q3_K", 3, 256), 16, 6, 
 inline constexpr Encoding kQ4K = with_subscales(with_minimum("Q4_K", 4, 256), 32, 6);
 inline constexpr Encoding kQ5K = with_subscales(with_minimum("Q5_K", 5, 256), 32, 6);
 inline constexpr Encoding kQ6K = with_subscales(centred("Q6_K", 6, 256), 16, 8, -128);
+inline constexpr Encoding kTq10 = centred("TQ1_0", 2, 256);
+inline constexpr Encoding kTq20 = centred("TQ2_0", 2, 256);
 inline constexpr Encoding kIq4Nl = table("IQ4_NL", 4, 32, kIq4Levels);
 inline constexpr Encoding kIq4Xs = with_subscales(table("IQ4_XS", 4, 256, kIq4Levels), 32, 6, -32);
 inline constexpr Encoding kIq1S = with_odd_subscales(table("IQ1_S", 11, 256, kIq1SGrid, 0.125F), 32, 3);
@@ -76,7 +78,8 @@ constexpr Encoding nvfp4(ActivationScheme activations) {
 // GPTQ, AWQ and compressed-tensors. A `block` of 0 is one scale a row, and takes no zero points.
 constexpr Encoding integer(int bits, int block, DType scale_type, bool zero_points,
                            ActivationScheme activations = ActivationScheme::unquantized) {
-  return {.name = bits == 4 ? "INT4" : "INT8",
+  constexpr std::string_view kNames[] = {"INT2", "INT3", "INT4"};
+  return {.name = bits <= 4 ? kNames[bits - 2] : "INT8",
           .kind = EncodingKind::grouped,
           .code_bits = bits,
           .block = block,

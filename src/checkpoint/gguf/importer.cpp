@@ -44,14 +44,18 @@ class GgufImporter final : public Importer {
     if (rows * place.how.parts != 1 || stored.shape != Shape{columns}) {
       stored.expect_shape({rows * place.how.parts, columns});
     }
-    return gguf::stored_matrix(name, stored, rows_at(place, stored, rows));
+    gguf::Rows taken = rows_at(place, stored, rows);
+    taken.scale = gguf::take_matrix_scale(store, place.name, place.item);
+    return gguf::stored_matrix(name, stored, std::move(taken));
   }
 
   std::vector<float> vector(TensorStore& store, const std::string& name, int64_t size) const override {
     const Location place = locate(family_, store, name);
     const StoredTensor stored = take(store, place);
     stored.expect_count(size * place.how.parts);
-    const std::vector<float> in_file = numbers_of(stored);
+    // The converter folds Gemma 4's factor for each expert into the scales of NVFP4 matrices, under the same name.
+    const std::vector<float> in_file =
+        gguf::is_matrix_scale(store, place.name) ? std::vector<float>(stored.count(), 1.0F) : numbers_of(stored);
     const gguf::Rows rows = rows_at(place, stored, size);
     std::vector<float> values(size);
     for (int64_t i = 0; i < size; ++i) {

@@ -1,7 +1,11 @@
 #include "checkpoint/gguf/matrices.h"
 
+#include <cmath>
+
+#include "base/error.h"
 #include "checkpoint/encodings/strip.h"
 #include "checkpoint/gguf/types.h"
+#include "checkpoint/tensors/names.h"
 
 namespace quire::gguf {
 namespace {
@@ -13,6 +17,7 @@ class StoredMatrix final : public MappedTensor {
       : MappedTensor(name, rows.count, stored.shape.back(), type.encoding, {stored}),
         type_(type),
         bytes_(stored.bytes.subspan(rows.first * type.row_bytes(columns()))),
+        scale_(rows.scale),
         row_order_(std::move(rows.order)),
         column_order_(std::move(column_order)) {}
 
@@ -26,6 +31,7 @@ class StoredMatrix final : public MappedTensor {
       strip.elements = bytes_.subspan(first_row * row_bytes, rows * row_bytes);
       return;
     }
+    if (encoding().has_row_scale) strip.row_scales.assign(rows, scale_);
     if (dense) own_elements(encoding().element, strip);
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t place = row_order_.empty() ? first_row + row : row_order_[first_row + row];
@@ -40,6 +46,7 @@ class StoredMatrix final : public MappedTensor {
  private:
   const Type& type_;
   std::span<const std::byte> bytes_;
+  float scale_;
   std::vector<int32_t> row_order_;
   std::vector<int32_t> column_order_;
 };
@@ -77,7 +84,27 @@ class JoinedExpansions final : public MappedTensor {
   StoredTensor values_;
 };
 
+bool is_scaled_matrix(const StoredTensor* stored) { return stored != nullptr && stored->type == "NVFP4"; }
+
 }  // namespace
+
+float take_matrix_scale(TensorStore& store, const std::string& stored_name, std::optional<int64_t> item) {
+  const StoredTensor* matrix = store.find(stored_name);
+  if (!is_scaled_matrix(matrix)) return 1;
+  const std::string module = module_of(stored_name);
+  store.take_if_present(module + ".input_scale");  // Activations are not narrowed to four bits.
+  const StoredTensor* stored = store.take_if_present(module + ".scale");
+  if (stored == nullptr) return 1;
+  stored->expect_count(item ? matrix->shape.front() : 1);
+  const float scale = (item ? stored->item(*item) : *stored).floats().front();
+  if (!std::isfinite(scale)) fail("{} holds the scale {}", stored->describe(), scale);
+  return scale;
+}
+
+bool is_matrix_scale(const TensorStore& store, const std::string& stored_name) {
+  return stored_name.ends_with(".scale") &&
+         is_scaled_matrix(store.find(stored_name.substr(0, stored_name.rfind('.')) + ".weight"));
+}
 
 TensorPtr stored_matrix(const std::string& name, const StoredTensor& stored, Rows rows,
                         std::vector<int32_t> column_order) {

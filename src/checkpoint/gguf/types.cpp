@@ -81,6 +81,41 @@ void unpack_mxfp4(Bytes from, const Block& to) {
   unpack_fields<32, 4, 16>(from + 1, to.codes);
 }
 
+// The scales are E4M3 without a sign, and its NaN stands for 0.
+void unpack_nvfp4(Bytes from, const Block& to) {
+  for (int i = 0; i < 4; ++i) {
+    const auto bits = static_cast<uint8_t>(from[i] & 0x7F);
+    to.scale[i] = bits == 0x7F ? 0.0F : e4m3_to_float(bits);
+  }
+  unpack_fields<64, 4, 8>(from + 4, to.codes);
+}
+
+// A ternary weight is scale * (code - 1), which is -scale * ((3 - code) - 2): centred, as kernels like it best.
+void centre_ternary(Bytes scale, const Block& to) {
+  *to.scale = -half_at(scale);
+  for (int i = 0; i < 256; ++i) to.codes[i] ^= 3;
+}
+
+// A byte is a fraction of 256, whose first digits in base 3 are codes. They lie as unpack_fields' do.
+template <int Digits, int Run>
+void unpack_base_three(Bytes from, uint8_t* __restrict to) {
+  for (int digit = 0, power = 1; digit < Digits; ++digit, power *= 3) {
+    for (int i = 0; i < Run; ++i) to[digit * Run + i] = static_cast<uint8_t>((from[i] * power & 0xFF) * 3 >> 8);
+  }
+}
+
+void unpack_tq1_0(Bytes from, const Block& to) {
+  unpack_base_three<5, 32>(from, to.codes);
+  unpack_base_three<5, 16>(from + 32, to.codes + 160);
+  unpack_base_three<4, 4>(from + 48, to.codes + 240);
+  centre_ternary(from + 52, to);
+}
+
+void unpack_tq2_0(Bytes from, const Block& to) {
+  unpack_fields<256, 2, 32>(from, to.codes);
+  centre_ternary(from + 64, to);
+}
+
 void unpack_q2_k(Bytes from, const Block& to) {
   for (int i = 0; i < 16; ++i) {
     to.subscales[i] = from[i] & 15;
@@ -258,7 +293,10 @@ constexpr Type kTypes[] = {
     {22, encodings::kIq2S, 82, unpack_row<unpack_iq2_s>},
     {23, encodings::kIq4Xs, 136, unpack_row<unpack_iq4_xs>},
     {29, encodings::kIq1M, 56, unpack_row<unpack_iq1_m>},
+    {34, encodings::kTq10, 54, unpack_row<unpack_tq1_0>},
+    {35, encodings::kTq20, 66, unpack_row<unpack_tq2_0>},
     {39, encodings::mxfp4(), 17, unpack_row<unpack_mxfp4>},
+    {40, encodings::nvfp4(ActivationScheme::unquantized), 36, unpack_row<unpack_nvfp4>, 4},
 };
 
 }  // namespace
@@ -279,8 +317,8 @@ const Type* find_type(std::string_view name) {
 
 std::string unsupported_type_name(uint32_t id) {
   constexpr std::pair<uint32_t, const char*> kNames[] = {
-      {9, "Q8_1"},      {15, "Q8_K"},     {24, "I8"},       {25, "I16"},   {26, "I32"},   {27, "I64"},   {28, "F64"},
-      {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"}};
+      {9, "Q8_1"}, {15, "Q8_K"},     {24, "I8"},       {25, "I16"},      {26, "I32"},  {27, "I64"},
+      {28, "F64"}, {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {41, "Q1_0"}, {42, "Q2_0"}};
   for (const auto& [known, name] : kNames) {
     if (known == id) return name;
   }

@@ -15,8 +15,9 @@ struct Type {
   int block_bytes;
   // Unpacks one stored row into `row` of a shaped strip. Null for the dense types.
   void (*unpack_row)(const Type& type, const std::byte* stored, int64_t row, Strip& strip);
+  int scales = 1;  // How many of the encoding's blocks one stored block holds.
 
-  int block_columns() const { return encoding.block != 0 ? encoding.block : 1; }
+  int block_columns() const { return encoding.block != 0 ? scales * encoding.block : 1; }
   int64_t row_bytes(int64_t columns) const { return columns / block_columns() * block_bytes; }
 };
 

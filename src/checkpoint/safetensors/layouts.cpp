@@ -11,9 +11,14 @@
 namespace quire::safetensors {
 namespace {
 
-bool is_filled_with(const StoredTensor& tensor, int byte) {
-  const bool filled = std::all_of(tensor.bytes.begin(), tensor.bytes.end(),
-                                  [=](std::byte held) { return std::to_integer<int>(held) == byte; });
+// Whether every number of so many bits is `number`. Eight of them fill whole bytes.
+bool is_filled_with(const StoredTensor& tensor, int number, int bits = 8) {
+  uint64_t eight = 0;
+  for (int i = 0; i < 8; ++i) eight = eight << bits | static_cast<uint64_t>(number);
+  const std::span<const std::byte> bytes = tensor.bytes;
+  const size_t period = std::min<size_t>(bits, bytes.size());
+  const bool filled = std::ranges::equal(bytes.first(period), std::as_bytes(std::span(&eight, 1)).first(period)) &&
+                      std::equal(bytes.begin() + static_cast<ptrdiff_t>(period), bytes.end(), bytes.begin());
   tensor.release();
   return filled;
 }
@@ -129,19 +134,20 @@ class Assembler {
 
   void take_gptq_or_awq() {
     const bool awq = scheme_.layout == Layout::awq;
-    if (rows_ % per_word() != 0 || columns_ % per_word() != 0) {
+    const int bits = scheme_.bits;
+    if (rows_ * bits % 32 != 0 || columns_ * bits % 32 != 0) {
       fail("{} has the shape [{}, {}], which {}-bit codes cannot fill words of", name_, rows_, columns_, scheme_.bits);
     }
     parts_.codes = awq ? Integers{take("qweight", "I32", {columns_, rows_ / 8}), Packing::awq_columns}
-                       : Integers{take("qweight", "I32", {columns_ / per_word(), rows_}), Packing::words_by_column};
+                       : Integers{take("qweight", "I32", {columns_ * bits / 32, rows_}), Packing::words_by_column};
     take_float_scales("scales");
     parts_.scales.expect_shape({groups_, rows_});
     parts_.scale_row_stride = 1;
     parts_.scale_group_stride = rows_;
 
-    const StoredTensor& zeros = take("qzeros", "I32", {groups_, rows_ / per_word()});
+    const StoredTensor& zeros = take("qzeros", "I32", {groups_, rows_ * bits / 32});
     const int middle = (1 << (scheme_.bits - 1)) - scheme_.zero_offset;
-    scheme_.symmetric = scheme_.symmetric && is_filled_with(zeros, scheme_.bits == 4 ? middle * 0x11 : middle);
+    scheme_.symmetric = scheme_.symmetric && is_filled_with(zeros, middle, bits);
     if (!scheme_.symmetric) parts_.zero_points = {zeros, awq ? Packing::awq_columns : Packing::columns};
     take_column_order("g_idx");
 

@@ -47,7 +47,9 @@ void read_block(const Config& config, std::string_view key, Scheme& scheme) {
 
 Scheme read_gptq_scheme(const Config& config, Scheme scheme) {
   scheme.bits = config.size("bits", scheme.bits);
-  if (scheme.bits != 4 && scheme.bits != 8) refuse(config, fmt::format("{}-bit GPTQ, only 4 and 8", scheme.bits));
+  if ((scheme.bits < 2 || scheme.bits > 4) && scheme.bits != 8) {
+    refuse(config, fmt::format("{}-bit GPTQ, only 2, 3, 4 and 8", scheme.bits));
+  }
   scheme.group = read_group(config, "group_size", scheme.group);
   scheme.symmetric = config.flag("sym", scheme.symmetric);
   return scheme;

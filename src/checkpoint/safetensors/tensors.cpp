@@ -24,8 +24,26 @@ void transpose(const std::byte* from, int64_t height, int64_t width, int64_t fir
   }
 }
 
+// The number that starts at `bit`, in the lowest bits of the result.
+int bits_from(const std::byte* packed, int64_t bit, int bits) {
+  int window = std::to_integer<int>(packed[bit / 8]);
+  if (bit % 8 + bits > 8) window |= std::to_integer<int>(packed[bit / 8 + 1]) << 8;
+  return window >> bit % 8;
+}
+
+// `count` is a multiple of 8.
+template <int Bits>
+void unpack_narrow_row(const std::byte* packed, int64_t count, uint8_t* __restrict codes) {
+  for (int64_t first = 0; first < count; first += 8, packed += Bits) {
+    uint32_t eight = 0;
+    std::memcpy(&eight, packed, Bits);
+    for (int i = 0; i < 8; ++i) codes[first + i] = eight >> i * Bits & ((1U << Bits) - 1);
+  }
+}
+
 void unpack_row(const std::byte* packed, int bits, uint8_t flip, int64_t count, uint8_t* __restrict codes) {
   const auto* __restrict bytes = reinterpret_cast<const uint8_t*>(packed);
+  if (bits < 4) return (bits == 2 ? unpack_narrow_row<2> : unpack_narrow_row<3>)(packed, count, codes);
   if (bits == 8) {
     for (int64_t i = 0; i < count; ++i) codes[i] = bytes[i] ^ flip;
     return;
@@ -197,7 +215,7 @@ class QuantizedTensor final : public MappedTensor {
       const int64_t stride = zero_point_index(zeros, first_row + row, 1) - first;
       for (int64_t block = 0; block < blocks; ++block) {
         const int64_t bit = (first + (repeats == 1 ? block : block / repeats) * stride) * bits;
-        const int stored = std::to_integer<int>(zeros.stored.bytes[bit / 8]) >> bit % 8;
+        const int stored = bits_from(zeros.stored.bytes.data(), bit, bits);
         strip.zero_points[row * blocks + block] =
             static_cast<uint16_t>(is_signed ? (stored + offset) & mask : (stored & mask) + offset);
       }

@@ -9,7 +9,7 @@
 // Reading matrices out of stored tensors whose shapes have been checked.
 namespace quire::safetensors {
 
-// A "word" is 32 bits, with its first number in the lowest ones.
+// A "word" is 32 bits, with its first number in the lowest ones. Numbers of three bits run on into the next word.
 enum class Packing {
   rows,             // [rows][columns], packed along the columns
   signed_rows,      // The same, in two's-complement bytes

@@ -49,7 +49,7 @@ TensorPtr with_dealt_columns(TensorStore& store, const std::string& name, const 
   const RowOrder place = dealt(config, columns);
   std::vector<int32_t> order(LinearHeads(config).group() == 1 ? 0 : columns);
   for (int32_t column = 0; column < std::ssize(order); ++column) order[place(column)] = column;
-  return stored_matrix(name, stored, {.count = rows}, std::move(order));
+  return stored_matrix(name, stored, {.count = rows, .scale = take_matrix_scale(store, stored.name)}, std::move(order));
 }
 
 // For each key head, Qwen3-Next has its group's betas and then their decays.
