@@ -18,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::pair<std::string_view, std::string_view> kRefusedSettings[] = {
-    {"use_dora", "DoRA"},
     {"modules_to_save", "whole modules in an adapter"},
     {"lora_bias", "a bias on B"},
     {"trainable_token_indices", "trained embeddings"},
@@ -94,34 +93,58 @@ fs::path weights_file(const fs::path& folder) {
   fail(ErrorKind::not_found, "{} has no adapter_model.safetensors", folder.string());
 }
 
+struct Role {
+  std::string_view ending;
+  StoredTensor PeftModule::* tensor;
+  size_t dimensions;
+  bool is_table = false;
+};
+
+constexpr Role kRoles[] = {{".lora_A.weight", &PeftModule::a, 2},
+                           {".lora_B.weight", &PeftModule::b, 2},
+                           {".lora_embedding_A", &PeftModule::a, 2, true},
+                           {".lora_embedding_B", &PeftModule::b, 2, true},
+                           {".lora_magnitude_vector", &PeftModule::magnitudes, 1},
+                           {".lora_magnitude_vector.weight", &PeftModule::magnitudes, 1}};
+
+bool remove_ending(std::string_view& name, std::string_view ending) {
+  const bool has_it = name.ends_with(ending);
+  if (has_it) name.remove_suffix(ending.size());
+  return has_it;
+}
+
 // By their names in the model that was trained.
-std::map<std::string, PeftModule> pair_tensors(const fs::path& path) {
+std::map<std::string, PeftModule> pair_tensors(const fs::path& path, std::vector<PeftCopy>& copies) {
   constexpr std::string_view kPrefix = "base_model.model.";
-  constexpr std::string_view kA = ".lora_A.weight";
-  constexpr std::string_view kB = ".lora_B.weight";
   std::map<std::string, PeftModule> modules;
-  for (StoredTensor& tensor : safetensors::read_shard(path)) {
+  for (const StoredTensor& tensor : safetensors::read_shard(path)) {
     std::string_view name = tensor.name;
     if (name.starts_with(kPrefix)) name.remove_prefix(kPrefix.size());
-    const bool is_a = name.ends_with(kA);
-    if (!is_a && !name.ends_with(kB)) {
-      fail(ErrorKind::unsupported,
-           "{} holds {:.200}, but Quire takes only lora_A and lora_B, and no embedding, head, bias or whole module",
-           path.string(), name);
+    const Role* role = std::ranges::find_if(kRoles, [&](const Role& each) { return remove_ending(name, each.ending); });
+    if (role == std::end(kRoles)) {
+      const bool is_bias = remove_ending(name, ".bias");
+      if (!is_bias && !remove_ending(name, ".weight")) {
+        fail(ErrorKind::unsupported, "{} holds {:.200}, which is no part of LoRA or DoRA", path.string(), name);
+      }
+      remove_ending(name, ".base_layer");
+      copies.push_back({canonical_name(std::string(name)), is_bias, tensor});
+      continue;
     }
-    if (tensor.shape.size() != 2 || !tensor.float_type()) {
-      fail("{} must be a matrix of F32, F16 or BF16", tensor.describe());
+    if (tensor.shape.size() != role->dimensions || !tensor.float_type()) {
+      fail("{} must be a {} of F32, F16 or BF16", tensor.describe(), role->dimensions == 1 ? "vector" : "matrix");
     }
-    PeftModule& module = modules[std::string(name.substr(0, name.size() - kA.size()))];
-    (is_a ? module.a : module.b) = std::move(tensor);
+    PeftModule& module = modules[std::string(name)];
+    if ((module.*role->tensor).file) fail("{} repeats {}", tensor.describe(), (module.*role->tensor).describe());
+    module.*role->tensor = tensor;
+    module.is_table |= role->is_table;
   }
-  if (modules.empty()) fail("{} holds no tensors", path.string());
+  if (modules.empty()) fail("{} holds no tensors of LoRA", path.string());
   return modules;
 }
 
 }  // namespace
 
-std::vector<PeftModule> read_peft_adapter(const fs::path& folder) {
+PeftAdapter read_peft_adapter(const fs::path& folder) {
   if (!fs::is_regular_file(folder / "adapter_config.json")) {
     fail(ErrorKind::not_found, "{} is not a folder with an adapter_config.json, as PEFT saves it", folder.string());
   }
@@ -130,10 +153,11 @@ std::vector<PeftModule> read_peft_adapter(const fs::path& folder) {
   const PerModule ranks(config, "rank_pattern", config.size("r", 8));
   const PerModule alphas(config, "alpha_pattern", config.number("lora_alpha", 8));
   const bool stabilised = config.flag("use_rslora", false);
+  const bool decomposed = config.flag("use_dora", false);
 
   const fs::path path = weights_file(folder);
-  std::vector<PeftModule> modules;
-  for (auto& [name, module] : pair_tensors(path)) {
+  PeftAdapter adapter;
+  for (auto& [name, module] : pair_tensors(path, adapter.copies)) {
     if (!module.a.file || !module.b.file) {
       fail("{} has no lora_{} for {:.200}", path.string(), module.a.file ? 'B' : 'A', name);
     }
@@ -142,11 +166,16 @@ std::vector<PeftModule> read_peft_adapter(const fs::path& folder) {
       fail("{} gives {:.200} the rank {}, but its lora_A has {} and its lora_B {}", config.origin(), name, rank,
            module.a.shape[0], module.b.shape[1]);
     }
+    if (static_cast<bool>(module.magnitudes.file) != decomposed) {
+      fail("{} has use_dora {}, but {:.200} has {} lora_magnitude_vector", config.origin(), decomposed, name,
+           decomposed ? "no" : "a");
+    }
+    if (decomposed) module.magnitudes.expect_shape({module.b.shape[0]});
     module.name = canonical_name(name);
     module.scale = static_cast<float>(alphas.of(name) / (stabilised ? std::sqrt(rank) : rank));
-    modules.push_back(std::move(module));
+    adapter.modules.push_back(std::move(module));
   }
-  return modules;
+  return adapter;
 }
 
 }  // namespace quire

@@ -1,23 +1,16 @@
 #include "program/adapters.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <numeric>
+#include <set>
 
-#include "base/checked.h"
 #include "checkpoint/tensors/names.h"
+#include "program/parallel/shard_tensors.h"
 
 namespace quire {
 namespace {
 
-constexpr size_t kAlignment = 256;
-
-size_t entries_bytes(const AdapterSpace& space) {
-  return round_up(space.sites.size() * sizeof(AdapterEntry), kAlignment);
-}
-
-std::string module_name(const Tensor& weight) { return module_of(weight.origin().whole->name()); }
+std::string module_name(const Tensor& weight) { return module_of(stored_pieces(weight).front().whole->name()); }
 
 bool is_adaptable(const Op& op) {
   const auto* linear = std::get_if<Linear>(&op);
@@ -30,18 +23,30 @@ bool is_adaptable(const Op& op) {
 // Neighbouring runs of one module's rows are one site, but for the halves of a gated product.
 std::vector<AdapterSite> sites_of(const Linear& linear) {
   std::vector<AdapterSite> sites;
+  auto bias = linear.bias.begin();
   for (const TensorPtr& weight : linear.weights) {
-    const auto [whole, first_row] = weight->origin();
-    std::string module = module_name(*weight);
-    if (sites.empty() || linear.gated || sites.back().module != module) {
-      sites.push_back({std::move(module), static_cast<int>(whole->rows()), static_cast<int>(whole->columns())});
+    for (bool is_first = true; const StoredPiece& piece : stored_pieces(*weight)) {
+      std::string module = module_of(piece.whole->name());
+      if (sites.empty() || (linear.gated && is_first) || sites.back().module != module) {
+        sites.push_back({.module = std::move(module),
+                         .module_rows = static_cast<int>(piece.whole->rows()),
+                         .columns = static_cast<int>(piece.whole->columns()),
+                         .first_column = static_cast<int>(piece.first_column),
+                         .own_columns = static_cast<int>(weight->columns()),
+                         .matrix = TensorPtr(weight, piece.whole)});
+      }
+      is_first = false;
+      AdapterSite& site = sites.back();
+      site.rows.resize(site.rows.size() + static_cast<size_t>(piece.rows));
+      std::iota(site.rows.end() - piece.rows, site.rows.end(), static_cast<int32_t>(piece.first_row));
+      if (linear.bias.empty()) continue;
+      site.bias.insert(site.bias.end(), bias, bias + piece.rows);
+      bias += piece.rows;
     }
-    std::vector<int32_t>& rows = sites.back().rows;
-    rows.resize(rows.size() + static_cast<size_t>(weight->rows()));
-    std::iota(rows.end() - weight->rows(), rows.end(), static_cast<int32_t>(first_row));
   }
   for (AdapterSite& site : sites) {
-    if (site.width() == site.module_rows && std::ranges::is_sorted(site.rows)) site.rows = {};
+    const bool ascends = std::ranges::adjacent_find(site.rows, std::greater_equal{}) == site.rows.end();
+    if (site.width() == site.module_rows && ascends) site.rows = {};
   }
   return sites;
 }
@@ -89,6 +94,40 @@ Adapt adapt_together(Program& program, std::span<Op> linears) {
   return adapt;
 }
 
+// A rank's table is a run of the module's rows, filled up with others that no token names.
+bool embeds_tokens(const Op& op) {
+  const auto* embed = std::get_if<Embed>(&op);
+  if (embed == nullptr || embed->index != EmbedIndex::token || is_in_layer(module_name(*embed->table))) return false;
+  const StoredPiece piece = stored_pieces(*embed->table).front();
+  return piece.first_row == embed->first_row % piece.whole->rows();
+}
+
+Adapt adapt_table(Program& program, Embed& embed) {
+  const Tensor* whole = stored_pieces(*embed.table).front().whole;
+  const int64_t first = std::min<int64_t>(embed.first_row, whole->rows());
+  Adapt adapt{.out = embed.out};
+  const ValueInfo old = program.value(embed.out);
+  embed.out = program.add_value({.width = old.width, .type = old.type, .rows = old.rows});
+  adapt.targets.push_back({static_cast<int>(program.adapters.sites.size()), embed.out});
+  program.adapters.sites.push_back(
+      {.module = module_of(whole->name()),
+       .module_rows = static_cast<int>(whole->columns()),
+       .columns = static_cast<int>(whole->rows()),
+       .first_column = static_cast<int>(first),
+       .own_columns = static_cast<int>(std::min(embed.table->rows(), whole->rows() - first)),
+       .is_table = true,
+       .matrix = TensorPtr(embed.table, whole)});
+  return adapt;
+}
+
+// The last projection, unless that is a layer's.
+const Op* find_head(const Program& program) {
+  const auto last = std::find_if(program.ops.rbegin(), program.ops.rend(),
+                                 [](const Op& op) { return std::holds_alternative<Linear>(op); });
+  if (last == program.ops.rend() || is_in_layer(module_name(*std::get<Linear>(*last).weights.front()))) return nullptr;
+  return &*last;
+}
+
 }  // namespace
 
 // A layer's modules have its number in their names, and heads do not.
@@ -117,43 +156,28 @@ void take_adapters(Program& program, int slots, int max_rank) {
   program.adapters.slot_bytes = slot_bytes_of(program.adapters);
 }
 
-size_t slot_bytes_of(const AdapterSpace& space) {
-  size_t numbers = 0;
-  for (const AdapterSite& site : space.sites) {
-    numbers += static_cast<size_t>(adapter_stride(site.columns)) + static_cast<size_t>(adapter_stride(site.width()));
-  }
-  const size_t matrices = numbers * static_cast<size_t>(space.max_rank) * size_of(space.type);
-  return round_up(entries_bytes(space) + matrices, kAlignment);
-}
-
-AdapterImage::AdapterImage(const AdapterSpace& space) : space_(space), bytes_(entries_bytes(space)) {}
-
-bool AdapterImage::add(int site, const LowRank& matrices) {
-  const AdapterSite& place = space_.sites[static_cast<size_t>(site)];
-  const auto rank = static_cast<size_t>(matrices.rank);
-  const auto columns = static_cast<size_t>(place.columns);
-  AdapterEntry entry{.rank = matrices.rank, .scale = matrices.scale, .a = bytes_.size()};
-  bool finite = std::isfinite(matrices.scale);
-  for (size_t r = 0; r < rank; ++r) finite &= append_row(std::span(matrices.a).subspan(r * columns, columns));
-  entry.b = bytes_.size();
-  std::vector<float> row(static_cast<size_t>(place.width()));
-  for (size_t r = 0; r < rank; ++r) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = matrices.b[(place.rows.empty() ? i : static_cast<size_t>(place.rows[i])) * rank + r];
+void adapt_ends(Program& program, Task task) {
+  AdapterSpace& space = program.adapters;
+  const size_t layer_sites = space.sites.size();
+  const Op* head = task == Task::generate ? find_head(program) : nullptr;
+  std::set<std::string> tables;
+  std::vector<Op> ops;
+  for (Op& op : program.ops) {
+    std::optional<Adapt> adapt;
+    if (embeds_tokens(op)) {
+      adapt = adapt_table(program, std::get<Embed>(op));
+      tables.insert(space.sites.back().module);
+    } else if (&op == head) {
+      adapt = adapt_together(program, {&op, 1});
+      // A tied head has the embedding's matrix, but an adapter of its own.
+      if (tables.contains(space.sites.back().module)) space.sites.back().module = "lm_head";
     }
-    finite &= append_row(row);
+    ops.push_back(std::move(op));
+    if (adapt) ops.emplace_back(std::move(*adapt));
   }
-  std::memcpy(&bytes_[static_cast<size_t>(site) * sizeof entry], &entry, sizeof entry);
-  return finite;
-}
-
-bool AdapterImage::append_row(std::span<const float> numbers) {
-  const size_t at = bytes_.size();
-  bytes_.resize(at + static_cast<size_t>(adapter_stride(static_cast<int>(numbers.size()))) * size_of(space_.type));
-  narrow(space_.type, numbers.data(), numbers.size(), &bytes_[at]);
-  std::vector<float> stored(numbers.size());
-  widen(space_.type, &bytes_[at], stored.size(), stored.data());
-  return std::ranges::all_of(stored, [](float number) { return std::isfinite(number); });
+  program.ops = std::move(ops);
+  space.end_sites = static_cast<int>(space.sites.size() - layer_sites);
+  space.slot_bytes = slot_bytes_of(space);
 }
 
 }  // namespace quire

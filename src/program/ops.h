@@ -182,6 +182,8 @@ struct Linear {
 // with A, B and the scale from the slot of the token's sequence (program/adapters.h); y = base where it has none, or
 // none for this target. `out` is activation(y) for one target after another; or, if `gated`, there are two of one width
 // and out = activation(first y) * (second y). A backend may round scale * A * in to the type of `in`.
+// Under DoRA, y is then multiplied by a gain and a shift is added. After an Embed there is no `in`: it stands for a row
+// that is 1 at the token's id and 0 elsewhere.
 struct Adapt {
   static constexpr std::string_view kName = "adapt";
   struct Target {
@@ -197,6 +199,7 @@ struct Adapt {
   void list(Fields& fields) {
     fields.setting("activation", activation);
     fields.setting("gated", gated);
+    if (in == kNoValue) fields.token_ids();
     fields.input(in);
     for (Target& target : targets) fields.input(target.base);
     fields.output(out);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -71,8 +72,14 @@ struct AdapterSite {
   int module_rows = 0;
   int columns = 0;
   std::vector<int32_t> rows;  // The module's row for each output, or none if that is each row in turn.
+  int first_column = 0;       // With the next, the run of columns that this rank has. Unset: all.
+  std::optional<int> own_columns;
+  bool is_table = false;    // An embedding, whose columns are token ids: `matrix` is the module's transpose.
+  TensorPtr matrix;         // The whole module's.
+  std::vector<float> bias;  // What the projection has added to each output, if anything.
 
   int width() const { return rows.empty() ? module_rows : static_cast<int>(rows.size()); }
+  int inputs() const { return own_columns.value_or(columns); }
 };
 
 // The end of the arena, which holds the LoRA adapters in use. See program/adapters.h.
@@ -82,6 +89,8 @@ struct AdapterSpace {
   DType type = DType::f32;  // Of A and B.
   std::vector<AdapterSite> sites;
   size_t slot_bytes = 0;  // A multiple of 256.
+  int end_sites = 0;      // So many last sites are the embeddings' and the head's.
+  bool is_part = false;   // The sites are one rank's parts of the modules, and batches bring images of whole modules.
 };
 
 // What a model recorded: ops in order, over a symbolic number of tokens.

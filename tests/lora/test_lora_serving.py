@@ -189,10 +189,7 @@ def test_the_routes_are_off_by_default(folder):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"use_dora": True}, "use_dora.*DoRA"),
         ({"modules_to_save": ["norm"]}, "modules_to_save"),
-        ({"target_modules": ["embed_tokens"]}, "holds model.embed_tokens"),
-        ({"target_modules": ["lm_head"]}, "lm_head"),
         ({"trainable_token_indices": [4]}, "trainable_token_indices"),
         ({"init_lora_weights": "olora"}, "olora, which changes the base"),
         ({"alora_invocation_tokens": [4, 5], "task_type": "CAUSAL_LM"}, "activated LoRA"),
@@ -231,7 +228,8 @@ FAULTS = {
     "lacks LoRA on experts": renamed("up_proj", "experts.0.up_proj"),
     "lacks LoRA on routers": renamed("up_proj", "gate"),
     "lacks LoRA on latent attention's kv_b_proj": renamed("q_proj", "kv_b_proj"),
-    "lacks LoRA on modules outside the layers": renamed("model.layers.1.mlp.up_proj", "lm_head"),
+    "lacks LoRA on modules outside the layers": renamed("model.layers.1.mlp.up_proj", "score"),
+    "embed_tokens as a projection": renamed("layers.1.mlp.up_proj", "embed_tokens"),
     "only towers": renamed("model.layers", "vision_tower.layers"),
     "is truncated": lambda copy: (copy / WEIGHTS).write_bytes((copy / WEIGHTS).read_bytes()[:-9]),
     "a pickle": lambda copy: (copy / WEIGHTS).rename(copy / "adapter_model.bin"),
@@ -310,7 +308,6 @@ def test_a_batch_resumes_only_with_the_same_adapters(folder, tmp_path):
         (["--lora-modules", "a=/a"], "--lora-modules needs --enable-lora"),
         (["--allow-runtime-lora-updating"], "needs --enable-lora"),
         (["--enable-lora", "--lora-modules", "/a"], "neither NAME=PATH nor"),
-        (["--enable-lora", "--tensor-parallel-size", 2], "--enable-lora cannot be combined with --tensor"),
         (["--enable-lora", "--max-loras", 0], "--max-loras is 0"),
         (["--enable-lora", "--max-lora-rank", 513], "--max-lora-rank is 513"),
     ],

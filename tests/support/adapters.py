@@ -28,7 +28,9 @@ def adapt(model, folder, seed=0, **settings):
     adapted = peft.get_peft_model(copy.deepcopy(model), peft.LoraConfig(**usual | settings))
     torch.manual_seed(seed)
     for name, tensor in adapted.state_dict().items():
-        if "lora_" in name:
+        if "lora_magnitude" in name:
+            tensor *= torch.empty_like(tensor).uniform_(0.7, 1.3)
+        elif "lora_" in name:
             tensor.copy_(tensor.normal_(0, 0.06).bfloat16())
     adapted.save_pretrained(folder)
     return adapted.eval()

@@ -10,7 +10,7 @@
 namespace quire {
 
 // With --enable-lora, has the recorded program take adapters. Otherwise returns null.
-std::shared_ptr<const AdapterSpace> set_up_adapters(Program& program, const EngineOptions& options);
+std::shared_ptr<const AdapterSpace> set_up_adapters(Program& program, Task task, const EngineOptions& options);
 
 // Fails where the request's adapter was read for an unlike engine.
 void check_adapter(const Request& request, const EngineInfo& info);

@@ -74,11 +74,12 @@ void make_room_for_whole_prompts(int length, const EngineOptions& options, Engin
   info.prefix_caching = false;
 }
 
-// Text has the same bits with towers as without, so its stored pages are found by the same description.
-std::string describe_text(RecordedModel& model) {
+// Text has the same bits with towers as without, so its stored pages are found by the same description. The
+// ops of adapt_ends() are left out too: they only copy, but for an adapter whose own digest then covers them.
+std::string describe_text(RecordedModel& model, const EngineOptions& options) {
   std::optional<Program> text = std::exchange(model.without_towers, {});
-  const AdapterSpace& adapters = model.program.adapters;
-  if (text && adapters.slots > 0) take_adapters(*text, adapters.slots, adapters.max_rank);
+  if (options.enable_lora && !text) text = model.program;
+  if (options.enable_lora) take_adapters(*text, 1, 1);
   return describe(text ? *text : model.program);
 }
 
@@ -121,13 +122,13 @@ ModelSetup set_up_model(Checkpoint& checkpoint, const EngineOptions& options, co
           .output_width = program.value(program.logits).width,
           .bidirectional = is_bidirectional(program),
           .source_rows = source_rows(program)};
-  info.adapters = set_up_adapters(program, options);
+  setup.description = describe_text(setup.recorded, options);
+  info.adapters = set_up_adapters(program, numerics.task, options);
   info.pooling =
       options.pooling.value_or(sentences.pooling.value_or(info.bidirectional ? Pooling::first : Pooling::last));
   info.sampled_tokens = std::min(options.tokenizer_size.value_or(info.output_width), info.output_width);
   resolve_batch_limits(device, backend.device->memory(), options, info);
   if (info.bidirectional) make_room_for_whole_prompts(info.max_model_len, options, info);
-  setup.description = describe_text(setup.recorded);
   setup.media = set_up_media(setup.recorded, options, backend, info);
   attach_drafter(checkpoint, options, numerics, setup);
   program.max_tokens = std::max(info.max_num_batched_tokens, info.source_rows);

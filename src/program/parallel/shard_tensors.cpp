@@ -63,6 +63,13 @@ class Window final : public Tensor {
                    [](const Tensor& piece, int64_t first, int64_t count) { piece.release(first, count); });
   }
 
+  std::vector<StoredPiece> stored() const {
+    std::vector<StoredPiece> all;
+    for (const TensorPtr& piece : pieces_) std::ranges::copy(stored_pieces(*piece), std::back_inserter(all));
+    for (StoredPiece& piece : all) piece.first_column += first_column_;
+    return all;
+  }
+
  private:
   static int64_t rows_of(const std::vector<TensorPtr>& pieces) {
     int64_t rows = 0;
@@ -111,6 +118,11 @@ TensorPtr select_rows(const std::vector<TensorPtr>& stack, const std::vector<int
   }
   std::string name = fmt::format("{}+{}", pieces.front()->name(), pieces.size() - 1);
   return std::make_shared<Window>(std::move(name), std::move(pieces), 0, stack.front()->columns(), encoding);
+}
+
+std::vector<StoredPiece> stored_pieces(const Tensor& tensor) {
+  if (const auto* window = dynamic_cast<const Window*>(&tensor)) return window->stored();
+  return {{tensor.origin().whole, tensor.origin().first_row, tensor.rows()}};
 }
 
 bool splits_by_columns(const Tensor& tensor, int parts) {

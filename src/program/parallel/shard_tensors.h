@@ -16,4 +16,15 @@ bool splits_by_columns(const Tensor& tensor, int parts);
 // The `index`th of those runs.
 TensorPtr column_part(TensorPtr tensor, int index, int parts);
 
+// Where a run of a matrix's rows lies in one of the checkpoint's.
+struct StoredPiece {
+  const Tensor* whole = nullptr;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t first_column = 0;
+};
+
+// Those of any matrix, in the order of its rows.
+std::vector<StoredPiece> stored_pieces(const Tensor& tensor);
+
 }  // namespace quire

@@ -42,8 +42,38 @@ FedRows rows_in(const PackedFeed& own, size_t tokens) {
   return feed;
 }
 
-// Adapters and drafters' entry points are refused at load, so these are all that a batch has.
-void for_each_list(Batch& batch, PackedFeed& feed, const auto& visit) {
+// Batch::adapter_loads.
+struct PackedLoads {
+  struct Load {
+    int64_t slot;
+    size_t bytes;
+  };
+  std::vector<Load> loads;
+  std::vector<std::byte> images;
+};
+
+PackedLoads packed(const std::vector<AdapterLoad>& loads) {
+  PackedLoads own;
+  for (const auto& [slot, image] : loads) {
+    own.loads.push_back({slot, image->size()});
+    own.images.insert(own.images.end(), image->begin(), image->end());
+  }
+  return own;
+}
+
+std::vector<AdapterLoad> loads_in(const PackedLoads& own) {
+  std::vector<AdapterLoad> loads;
+  for (const std::byte* next = own.images.data(); const auto& [slot, bytes] : own.loads) {
+    loads.push_back({static_cast<int32_t>(slot), std::make_shared<const std::vector<std::byte>>(next, next + bytes)});
+    next += bytes;
+  }
+  return loads;
+}
+
+// Drafters' entry points are refused at load, so these are all that a batch has.
+void for_each_list(Batch& batch, PackedFeed& feed, PackedLoads& adapters, const auto& visit) {
+  visit(adapters.loads);
+  visit(adapters.images);
   visit(batch.tokens);
   visit(batch.sequences);
   visit(batch.pages);
@@ -58,7 +88,8 @@ void for_each_list(Batch& batch, PackedFeed& feed, const auto& visit) {
 std::string pack(Batch& batch) {
   std::string message;
   PackedFeed feed = packed(batch.feeds[0]);
-  for_each_list(batch, feed, [&]<typename T>(const std::vector<T>& list) {
+  PackedLoads adapters = packed(batch.adapter_loads);
+  for_each_list(batch, feed, adapters, [&]<typename T>(const std::vector<T>& list) {
     static_assert(std::is_trivially_copyable_v<T>);
     const size_t count = list.size();
     message.append(reinterpret_cast<const char*>(&count), sizeof count);
@@ -70,12 +101,14 @@ std::string pack(Batch& batch) {
 // The batch points into `feed`.
 void unpack(std::string_view message, Batch& batch, PackedFeed& feed) {
   const auto read = [&](void* to, size_t bytes) { message.remove_prefix(message.copy(static_cast<char*>(to), bytes)); };
-  for_each_list(batch, feed, [&]<typename T>(std::vector<T>& list) {
+  PackedLoads adapters;
+  for_each_list(batch, feed, adapters, [&]<typename T>(std::vector<T>& list) {
     size_t count = 0;
     read(&count, sizeof count);
     list.resize(count);
     read(list.data(), count * sizeof(T));
   });
+  batch.adapter_loads = loads_in(adapters);
   batch.feeds[0] = rows_in(feed, batch.tokens.size());
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "program/adapters.h"
 
 namespace quire {
 namespace {
@@ -22,7 +23,7 @@ size_t AdapterSender::message_bytes(int slots, size_t tokens, size_t outputs) {
 void AdapterSender::check(const Batch& batch) const {
   if (slots_ == 0) return;
   for (const auto& [slot, image] : batch.adapter_loads) {
-    if (slot < 0 || slot >= slots_ || image->size() > slot_bytes_) {
+    if (slot < 0 || slot >= slots_ || (!part_ && image->size() > slot_bytes_)) {
       fail(ErrorKind::internal, "an adapter of {} bytes does not fit slot {}", image->size(), slot);
     }
   }
@@ -36,8 +37,9 @@ void AdapterSender::check(const Batch& batch) const {
 void AdapterSender::append(const Batch& batch, Staging& staging, BatchView& view) {
   if (slots_ == 0) return;
   for (const auto& [slot, image] : batch.adapter_loads) {
-    staging.keep(image);
-    queue_.copy_to_device(address_of(slot), *image);
+    const auto own = part_ ? std::make_shared<const std::vector<std::byte>>(own_part(*part_, *image)) : image;
+    staging.keep(own);
+    queue_.copy_to_device(address_of(slot), *own);
   }
   token_slots_.clear();
   for (const BatchSequence& sequence : batch.sequences) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "program/program.h"
@@ -11,7 +12,11 @@ namespace quire {
 class AdapterSender {
  public:
   AdapterSender(DeviceQueue& queue, const AdapterSpace& space, std::byte* first_slot)
-      : queue_(queue), slots_(space.slots), slot_bytes_(space.slot_bytes), first_slot_(first_slot) {}
+      : queue_(queue),
+        slots_(space.slots),
+        slot_bytes_(space.slot_bytes),
+        first_slot_(first_slot),
+        part_(space.is_part ? std::optional(space) : std::nullopt) {}
 
   // The most that append() adds to a message.
   static size_t message_bytes(int slots, size_t tokens, size_t outputs);
@@ -29,6 +34,7 @@ class AdapterSender {
   int slots_;
   size_t slot_bytes_;
   std::byte* first_slot_;
+  std::optional<AdapterSpace> part_;  // Set where a slot holds this rank's part of an image.
   std::vector<int32_t> token_slots_;
   std::vector<int32_t> output_slots_;
   std::vector<int> next_place_;

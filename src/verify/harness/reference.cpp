@@ -487,7 +487,8 @@ class Interpreter {
     Row y;
     for (const Adapt::Target& target : op.targets) {
       Row own = read(target.base);
-      add_adapter(program_.adapters, adapter_of(sequence_), target.index, read(op.in), own);
+      add_adapter(program_.adapters, adapter_of(sequence_), target.index, token_,
+                  op.in == kNoValue ? Row() : read(op.in), own);
       y.insert(y.end(), own.begin(), own.end());
     }
     Row& out = values_[op.out] = Row(program_.value(op.out).width);

@@ -33,11 +33,15 @@ class AdaptKernel {
       targets_.push_back({target.index, base});
       first_output += base.width;
     }
+    const AdapterSite& site = builder.program.adapters.sites[static_cast<size_t>(op.targets.front().index)];
+    is_table_ = site.is_table;
+    first_token_ = site.first_column;
+    inputs_ = site.inputs();
     low_ = reinterpret_cast<float*>(builder.scratch(sizeof(float) * low_index(builder.program.max_tokens, 0)));
   }
 
   void operator()(const ForwardPass& pass) const {
-    const int rows = pass.rows(in_);
+    const int rows = pass.rows(out_);
     const auto in_runs_of_rows = [&](int parts, const auto& body) {
       pass.pool.for_each(ceil_div(rows, kItemRows) * parts, [&](int item, int /*thread*/) {
         const int first = item / parts * kItemRows;
@@ -74,7 +78,7 @@ class AdaptKernel {
   float* low(int row, size_t target) const { return low_ + low_index(row, target); }
 
   std::pair<const std::byte*, AdapterEntry> entry_of(const ForwardPass& pass, int row, size_t target) const {
-    const int adapter = pass.sequence_of(in_.per_output ? pass.output_rows[row] : row).adapter;
+    const int adapter = pass.sequence_of(out_.per_output ? pass.output_rows[row] : row).adapter;
     if (adapter < 0) return {};
     const std::byte* slot = slots_ + static_cast<size_t>(adapter) * slot_bytes_;
     return {slot, reinterpret_cast<const AdapterEntry*>(slot)[targets_[target].site]};
@@ -85,10 +89,23 @@ class AdaptKernel {
   void shrink(const ForwardPass& pass, int row, size_t target, int first_rank) const {
     const auto [slot, entry] = entry_of(pass, row, target);
     if (first_rank >= entry.rank) return;
-    const size_t row_bytes = bytes_of(adapter_stride(in_.width));
+    const size_t row_bytes = bytes_of(adapter_stride(inputs_));
     const AdapterRows a{slot + entry.a + static_cast<size_t>(first_rank) * row_bytes, type_, row_bytes,
-                        std::min(kRanksAtOnce, entry.rank - first_rank), in_.width};
-    inner_.shrink(a, in_.row(row), entry.scale, low(row, target) + first_rank);
+                        std::min(kRanksAtOnce, entry.rank - first_rank), inputs_};
+    float* out = low(row, target) + first_rank;
+    if (is_table_) return look_up(a, pass.batch.id(row) - first_token_, entry.scale, out);
+    inner_.shrink(a, in_.row(row), entry.scale, out);
+  }
+
+  // A token of another rank's gives zeros.
+  void look_up(const AdapterRows& a, int column, float scale, float* out) const {
+    for (int r = 0; r < a.count; ++r) {
+      float weight = 0;
+      if (column >= 0 && column < a.width) {
+        widen(type_, a.first + static_cast<size_t>(r) * a.row_bytes + bytes_of(column), 1, &weight);
+      }
+      out[r] = scale * weight;
+    }
   }
 
   // Returns where the piece's y is: in `room`, or still in the base.
@@ -99,6 +116,10 @@ class AdaptKernel {
     const AdapterRows b{slot + entry.b + bytes_of(piece.column), type_, bytes_of(adapter_stride(base.width)),
                         entry.rank, piece.width};
     inner_.expand(b, low(row, target), base.row(row) + piece.column, room);
+    if (entry.has_gains == 0) return room;
+    const float* gains = reinterpret_cast<const float*>(slot + entry.gains(base.width, size_of(type_))) + piece.column;
+    const float* shifts = gains + adapter_stride(base.width);
+    for (int i = 0; i < piece.width; ++i) room[i] = room[i] * gains[i] + shifts[i];
     return room;
   }
 
@@ -119,6 +140,9 @@ class AdaptKernel {
   bool gated_;
   Matrix in_;
   Matrix out_;
+  bool is_table_ = false;
+  int first_token_ = 0;
+  int inputs_ = 0;
   std::vector<Target> targets_;
   std::vector<Piece> pieces_;
   float* low_ = nullptr;

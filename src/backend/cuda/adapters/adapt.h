@@ -24,7 +24,11 @@ struct AdaptArguments {
   int target_count = 0;
   Activation activation = Activation::none;
   bool gated = false;
+  DType type = DType::f32;  // Of A and B.
   Matrix in;
+  // After an embedding there is no `in`, and A has a column for each of these tokens.
+  int first_token = 0;
+  int tokens = 0;
   int slices = 1;
   int rank_stride = 0;   // The greatest rank, in whole tiles.
   float* low = nullptr;  // A * in: [row][target][slice][rank_stride]
@@ -33,6 +37,7 @@ struct AdaptArguments {
   // beside it.
   bool follows = false;
   AdapterGroups work;
+  BatchTokens batch;
 
 #ifdef __CUDACC__
   __device__ AdapterEntry entry(const std::byte* slot, int target) const {
@@ -40,6 +45,10 @@ struct AdaptArguments {
   }
   __device__ float* low_of(int row, int target, int slice = 0) const {
     return low + ((static_cast<size_t>(row) * target_count + target) * slices + slice) * rank_stride;
+  }
+  // Null but for DoRA. The shifts are adapter_stride(width) further on.
+  __device__ const float* gains_of(const std::byte* slot, const AdapterEntry& entry, int width) const {
+    return entry.has_gains == 0 ? nullptr : reinterpret_cast<const float*>(slot + entry.gains(width, size_of(type)));
   }
 #endif
 };

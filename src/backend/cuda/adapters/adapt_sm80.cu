@@ -159,6 +159,7 @@ __global__ void __launch_bounds__(kThreads) expand(const __grid_constant__ Adapt
   const std::byte* slot = nullptr;
   AdapterEntry entries[kSides];
   ExpandWeights weights[kSides] = {};
+  const auto rank = [&] { return max(int{entries[0].rank}, int{entries[kSides - 1].rank}); };
   const int end = min(op.work.count, static_cast<int>(blockIdx.y + 1) * run);
 #pragma unroll 1
   for (int index = blockIdx.y * run; index < end; ++index) {
@@ -166,8 +167,7 @@ __global__ void __launch_bounds__(kThreads) expand(const __grid_constant__ Adapt
     if (group.rows[0] < 0) break;
     const int rows[] = {group.rows[2 * t], group.rows[2 * t + 1]};
     const int low_row = group.rows[threadIdx.x / kRankTile];
-    const int rank = max(entries[0].rank, entries[kSides - 1].rank);
-    if (group.slot != slot || rank > kRankTile) {
+    if (group.slot != slot || rank() > kRankTile) {
       slot = group.slot;
 #pragma unroll
       for (int s = 0; s < kSides; ++s) {
@@ -186,7 +186,7 @@ __global__ void __launch_bounds__(kThreads) expand(const __grid_constant__ Adapt
     }
     float sums[kSides][4][4] = {};
 #pragma unroll 1
-    for (int first_rank = 0; first_rank < max(entries[0].rank, entries[kSides - 1].rank); first_rank += kRankTile) {
+    for (int first_rank = 0; first_rank < rank(); first_rank += kRankTile) {
 #pragma unroll
       for (int s = 0; s < kSides; ++s) {
         if (first_rank > 0) weights[s].load(slot, entries[s], width, first_rank, column);
@@ -204,9 +204,22 @@ __global__ void __launch_bounds__(kThreads) expand(const __grid_constant__ Adapt
     }
 
 #pragma unroll
+    for (int s = 0; s < kSides; ++s) {
+#pragma unroll
+      for (int i = 0; i < 2 * kChunk; ++i) sums[s][i / 4][i % 4] += bases[s][i % 2][i / 2];
+      const float* gains = op.gains_of(slot, entries[s], width);
+      if (gains == nullptr || column >= width) continue;
+#pragma unroll
+      for (int i = 0; i < 2 * kChunk; ++i) {
+        float& sum = sums[s][i / 4][i % 4];
+        sum = fmaf(sum, gains[column + i / 2], gains[adapter_stride(width) + column + i / 2]);
+      }
+    }
+
+#pragma unroll
     for (int k = 0; k < 2; ++k) {
       if (rows[k] < 0 || column >= width) continue;
-      const auto y = [&](int side, int i) { return bases[side][k][i] + sums[side][i / 2][i % 2 * 2 + k]; };
+      const auto y = [&](int side, int i) { return sums[side][i / 2][i % 2 * 2 + k]; };
       *reinterpret_cast<Chunk<kType>*>(chunk_at(op.targets[target].out, rows[k], column)) =
           Chunk<kType>::of([&](int i) {
             const float first = op.activation == Activation::none ? y(0, i) : self_gate(op.activation, y(0, i));

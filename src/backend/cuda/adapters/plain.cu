@@ -44,7 +44,24 @@ __global__ void plain_shrink(const __grid_constant__ AdaptArguments op) {
   }
 }
 
+// grid: [group]. It stands in for plain_shrink after an embedding. A token of another rank's gives zeros.
 template <DType kType>
+__global__ void plain_look_up(const __grid_constant__ AdaptArguments op) {
+  allow_next_kernel();
+  const AdapterGroup& group = op.work.groups[blockIdx.x];
+  const AdapterEntry entry = op.entry(group.slot, 0);
+  const int row = group.rows[threadIdx.x % kGroupRows];
+  wait_for_inputs();
+  if (row < 0) return;
+  const int column = op.batch.id(row) - op.first_token;
+  const bool is_own = column >= 0 && column < op.tokens;
+  for (int rank = threadIdx.x / kGroupRows; rank < entry.rank; rank += kThreads / kGroupRows) {
+    const float weight = is_own ? weight_at<kType>(group.slot + entry.a, op.tokens, rank, column) : 0.0F;
+    op.low_of(row, 0)[rank] = weight * entry.scale;
+  }
+}
+
+template <DType kType, DType kOut>
 __device__ __forceinline__ void adapted(const AdaptArguments& op, const AdapterGroup& group, int target, int column,
                                         float (&y)[kGroupRows]) {
   const AdapterEntry entry = op.entry(group.slot, target);
@@ -58,12 +75,16 @@ __device__ __forceinline__ void adapted(const AdaptArguments& op, const AdapterG
   }
 #pragma unroll
   for (int i = 0; i < kGroupRows; ++i) {
-    if (group.rows[i] >= 0) y[i] += widen_one<kType>(element<kType>(base, group.rows[i], column));
+    if (group.rows[i] >= 0) y[i] += widen_one<kOut>(element<kOut>(base, group.rows[i], column));
   }
+  const float* gains = op.gains_of(group.slot, entry, base.width);
+  if (gains == nullptr) return;
+#pragma unroll
+  for (float& number : y) number = fmaf(number, gains[column], gains[adapter_stride(base.width) + column]);
 }
 
 // grid: [group][target][outputs]. A thread takes an output.
-template <DType kType>
+template <DType kType, DType kOut>
 __global__ void plain_expand(const __grid_constant__ AdaptArguments op) {
   allow_next_kernel();
   const AdapterGroup group = op.work.groups[blockIdx.x];
@@ -73,13 +94,13 @@ __global__ void plain_expand(const __grid_constant__ AdaptArguments op) {
   if (column >= out.width) return;
   float first[kGroupRows] = {};
   float second[kGroupRows] = {};
-  adapted<kType>(op, group, blockIdx.y, column, first);
-  if (op.gated) adapted<kType>(op, group, 1, column, second);
+  adapted<kType, kOut>(op, group, blockIdx.y, column, first);
+  if (op.gated) adapted<kType, kOut>(op, group, 1, column, second);
 #pragma unroll
   for (int i = 0; i < kGroupRows; ++i) {
     if (group.rows[i] < 0) continue;
     const float y = op.activation == Activation::none ? first[i] : self_gate(op.activation, first[i]);
-    element<kType>(out, group.rows[i], column) = narrow_one<kType>(op.gated ? y * second[i] : y);
+    element<kOut>(out, group.rows[i], column) = narrow_one<kOut>(op.gated ? y * second[i] : y);
   }
 }
 
@@ -88,10 +109,15 @@ __global__ void plain_expand(const __grid_constant__ AdaptArguments op) {
 void launch_adapt_fma(const Queue& queue, const AdaptArguments& op) {
   int width = 0;
   for (int i = 0; i < op.target_count; ++i) width = std::max(width, op.targets[i].base.width);
-  with_activation_type(op.in.type, [&]<DType kType>(TypeTag<kType>) {
-    launch(queue, plain_shrink<kType>, {dim3(op.work.count, op.target_count, op.rank_stride / kWarps), kThreads}, op);
+  with_activation_type(op.type, [&]<DType kType>(TypeTag<kType>) {
+    if (op.in.width == 0) {
+      launch(queue, plain_look_up<kType>, {dim3(op.work.count), kThreads}, op);
+    } else {
+      launch(queue, plain_shrink<kType>, {dim3(op.work.count, op.target_count, op.rank_stride / kWarps), kThreads}, op);
+    }
     const dim3 grid(op.work.count, op.gated ? 1 : op.target_count, (width + kThreads - 1) / kThreads);
-    launch(queue, plain_expand<kType>, {grid, kThreads}, op);
+    const bool is_wide = op.targets[0].out.type == DType::f32;
+    launch(queue, is_wide ? plain_expand<kType, DType::f32> : plain_expand<kType, kType>, {grid, kThreads}, op);
   });
 }
 
