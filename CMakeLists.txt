@@ -54,5 +54,5 @@ if(QUIRE_TESTS)
 endif()
 
 # What users run, without the tests.
-add_custom_target(product DEPENDS quire quire_shared quire_static $<TARGET_NAME_IF_EXISTS:quire_cuda>
+add_custom_target(product DEPENDS quire quire_shared quire_static quire_plugin $<TARGET_NAME_IF_EXISTS:quire_cuda>
                                   $<TARGET_NAME_IF_EXISTS:quire_mpi>)

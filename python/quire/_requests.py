@@ -11,7 +11,7 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 
 MEDIA_FIELDS = ("multi_modal_data", "mm_processor_kwargs")
-LOCAL_PARAMS = ("detokenize", "spaces_between_special_tokens", "structured_outputs", "logit_bias")
+LOCAL_PARAMS = ("detokenize", "spaces_between_special_tokens", "structured_outputs", "logit_bias", "extra_args")
 
 
 def prompt_list(prompts: Any) -> list[Any]:
@@ -59,6 +59,8 @@ def sampling_fields(params: SamplingParams) -> Fields:
     fields = {name: value for name, value in vars(params).items() if name not in LOCAL_PARAMS}
     if params.structured_outputs is not None:
         fields["structured_outputs"] = vars(params.structured_outputs)
+    if params.extra_args is not None:
+        fields["vllm_xargs"] = params.extra_args
     if params.logit_bias is not None:
         fields["logit_bias"] = {int(token): min(max(bias, -100), 100) for token, bias in params.logit_bias.items()}
     return fields

@@ -51,3 +51,24 @@ add_custom_command(
   COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(quire_static ALL DEPENDS ${archive})
 add_dependencies(quire_static quire_capi)
+
+# libquire_plugin.a is the archives of `models` and of all below it as they are, so a plugin's link takes only the
+# members that it needs, and nothing is compiled twice.
+set(archives)
+set(seen)
+quire_collect_archives(quire_plugin_interface)
+quire_collect_archives(quire_models)
+list(REMOVE_DUPLICATES archives)
+# ar's scripts cannot quote a path, so it works on copies.
+list(TRANSFORM archives REPLACE ".+" "addlib $<PATH:GET_FILENAME,\\0>\n" OUTPUT_VARIABLE members)
+string(JOIN "" script "create libquire_plugin.a\n" ${members} "save\nend\n")
+file(GENERATE OUTPUT plugin.mri CONTENT "${script}")
+set(archive ${PROJECT_BINARY_DIR}/libquire_plugin.a)
+add_custom_command(
+  OUTPUT ${archive}
+  COMMAND ${CMAKE_COMMAND} -E copy ${archives} .
+  COMMAND ${CMAKE_AR} -M < plugin.mri
+  COMMAND ${CMAKE_OBJCOPY} --enable-deterministic-archives --strip-debug libquire_plugin.a ${archive}
+  DEPENDS ${archives}
+  VERBATIM)
+add_custom_target(quire_plugin ALL DEPENDS ${archive})

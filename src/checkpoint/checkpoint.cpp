@@ -67,6 +67,7 @@ class OpenCheckpoint final : public Checkpoint {
  public:
   OpenCheckpoint(Source source, const CheckpointOptions& options)
       : source_(std::move(source)),
+        plugins_(options.plugins),
         dummy_(options.dummy_weights),
         quantization_(resolve_quantization(options.quantization, source_)) {}
 
@@ -74,6 +75,7 @@ class OpenCheckpoint final : public Checkpoint {
   const Config& generation_config() const override { return source_.generation_config; }
   const fs::path& folder() const override { return source_.folder; }
   FileFormat tokenizer_format() const override { return source_.tokenizer_format; }
+  Plugins plugins() const override { return plugins_; }
   const Json* gguf_metadata() const override { return source_.gguf_metadata.get(); }
 
   bool contains(const std::string& name) const override {
@@ -139,6 +141,7 @@ class OpenCheckpoint final : public Checkpoint {
   }
 
   Source source_;
+  Plugins plugins_;
   bool dummy_;
   const LoadTimeQuantization* quantization_;
   std::set<int64_t> indivisible_widths_;

@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "base/json_fwd.h"
+#include "base/plugins.h"
 #include "checkpoint/config/config.h"
 #include "checkpoint/tensors/tensor.h"
 
@@ -31,6 +32,7 @@ struct CheckpointOptions {
   FileFormat weights_format = FileFormat::automatic;
   FileFormat tokenizer_format = FileFormat::automatic;
   std::optional<std::string> mmproj;  // The file of a GGUF model's tower. Unset: one beside it. Empty: none.
+  Plugins plugins;
 };
 
 // What a matrix is for. It decides how a file stores the matrix and whether load-time quantisation applies.
@@ -57,6 +59,8 @@ class Checkpoint {
   virtual const std::filesystem::path& folder() const = 0;
   // Which of the folder's tokenizers goes with the model.
   virtual FileFormat tokenizer_format() const { return FileFormat::automatic; }
+  // Those of the options that it was opened with.
+  virtual Plugins plugins() const { return {}; }
   // Every key of a GGUF file, as the file spells it. Null for safetensors.
   virtual const Json* gguf_metadata() const = 0;
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/logits_rule.h"
 #include "base/medium.h"
 #include "base/token.h"
 #include "base/token_constraint.h"
@@ -87,7 +88,8 @@ struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
   std::shared_ptr<TokenConstraint> constraint;
-  int64_t priority = 0;  // Lower goes first.
+  std::vector<LogitsRule> rules;  // Their tokens lie in the vocabulary, and no bias is NaN or +infinity.
+  int64_t priority = 0;           // Lower goes first.
   // The same for all the choices and prompts of one API request, which together get one request's share of the engine.
   // 0: a group of its own.
   uint64_t group = 0;

@@ -153,11 +153,14 @@ bool is_of_other_tower(std::string_view name) {
   return std::ranges::any_of(kOtherTowers, [&](std::string_view tower) { return name.find(tower) != name.npos; });
 }
 
-const Family& family_of(const Config& config) {
+const Family& family_of(const Config& config, const Plugins& plugins) {
   const std::vector<std::string> architectures = config.texts("architectures");
   if (architectures.empty()) fail("{}: `architectures` is missing, so the model's family is unknown", config.origin());
+  std::vector<const Family*> candidates = plugins.families;
+  for (const Family& family : families()) candidates.push_back(&family);
   std::vector<std::string_view> known;
-  for (const Family& family : families()) {
+  for (const Family* candidate : candidates) {
+    const Family& family = *candidate;
     const auto is_named = [&](std::string_view stem) { return std::ranges::count(architectures, stem, stem_of) > 0; };
     if (is_named(stem_of(family.architecture)) || std::ranges::any_of(family.other_stems, is_named) ||
         find_multimodal(config, family) != nullptr)
@@ -167,6 +170,8 @@ const Family& family_of(const Config& config) {
   fail(ErrorKind::unsupported, "{}: the architecture {} is not supported; Quire has {}", config.origin(),
        fmt::join(architectures, ", "), fmt::join(known, ", "));
 }
+
+const Family& family_of(const Checkpoint& checkpoint) { return family_of(checkpoint.config(), checkpoint.plugins()); }
 
 Config with_defaults(const Config& config, const Family& family) {
   const Multimodal* multimodal = find_multimodal(config, family);
@@ -180,7 +185,7 @@ Config with_defaults(const Config& config, const Family& family) {
 }
 
 void check_supported(Checkpoint& without_weights) {
-  const Family& family = family_of(without_weights.config());
+  const Family& family = family_of(without_weights);
   Builder builder(without_weights, {.task = Task::embed});  // The one task that every family has.
   try {
     family.record(builder, with_defaults(without_weights.config(), family));
@@ -190,7 +195,7 @@ void check_supported(Checkpoint& without_weights) {
 }
 
 RecordedModel record_model(Checkpoint& checkpoint, const Numerics& numerics, bool with_towers) {
-  const Family& family = family_of(checkpoint.config());
+  const Family& family = family_of(checkpoint);
   const Config config = with_defaults(checkpoint.config(), family);
   Builder builder(checkpoint, numerics);
   const auto record_text = [&](Builder& into) {

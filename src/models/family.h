@@ -40,7 +40,8 @@ struct Family {
 std::span<const Family> families();
 
 // Fails on an unknown architecture.
-const Family& family_of(const Config& config);
+const Family& family_of(const Config& config, const Plugins& plugins = {});
+const Family& family_of(const Checkpoint& checkpoint);
 
 Config with_defaults(const Config& config, const Family& family);
 

@@ -73,7 +73,7 @@ SentenceSettings sentence_settings(const Checkpoint& checkpoint, Task task) {
 }
 
 Task task_of(const Checkpoint& checkpoint) {
-  const Family& family = family_of(checkpoint.config());
+  const Family& family = family_of(checkpoint);
   const std::vector<std::string> names = checkpoint.config().texts("architectures");
   const auto is_named = [&](std::string_view ending) {
     return std::ranges::any_of(

@@ -173,8 +173,8 @@ def test_mistakes_are_named(quire, llm):
     for call, message in cases:
         with pytest.raises(ValueError, match=message):
             call()
-    with pytest.raises(TypeError, match="extra_args"):
-        params(extra_args={})
+    with pytest.raises(TypeError, match="flat_logprobs"):
+        params(flat_logprobs=True)
     closed = quire.LLM(TINY, load_format="dummy", device="cpu", threads=1)
     closed.close()
     with pytest.raises(RuntimeError, match="closed"):

@@ -22,8 +22,7 @@ constexpr std::array kRefusals = {
     Refusal{"kv_transfer_params", "prefill and decode run in one server"},
     Refusal{"ec_transfer_params", "media are encoded by the server that answers"},
     Refusal{"media_io_kwargs", "use `mm_processor_kwargs`, or the server's --media-io-kwargs"},
-    Refusal{"vllm_xargs", "there are no extensions to read it"},
-    Refusal{"logits_processors", "there are no extensions to read it"},
+    Refusal{"logits_processors", "a plugin's logits rule takes its arguments from `vllm_xargs`"},
     Refusal{"logprob_token_ids", "logprobs are reported for the chosen and the likeliest tokens"},
     Refusal{"repetition_detection", "use a penalty or an output limit"},
     Refusal{"watermarking", "replies are not watermarked"},
@@ -179,6 +178,10 @@ GenerationRequest read_common_fields(const ServedModel& model, Body& body) {
   read_token_rules(model.info().vocabulary, body, request);
   read_structured_outputs(model.options(), body, request);
   read_llama_server_fields(body, request);
+  if (model.options().checkpoint.plugins.logits_rules.empty()) {
+    body.refuse("vllm_xargs", "no plugin has a logits rule to read it");
+  }
+  request.rule_arguments = body.take("vllm_xargs").object();
   request.seed = body.take("seed").wide_integer();
   if (request.seed == -1) request.seed.reset();
 

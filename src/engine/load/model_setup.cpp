@@ -100,10 +100,11 @@ ModelSetup set_up_model(Checkpoint& checkpoint, const EngineOptions& options, co
   const DeviceInfo& device = backend.device->info();
   Numerics numerics = resolve_numerics(device, options);
   numerics.task = options.task ? *options.task : task_of(checkpoint);
-  if (const Family& family = family_of(checkpoint.config()); family.record_encoder != nullptr) {
+  if (const Family& family = family_of(checkpoint); family.record_encoder != nullptr) {
     check_encoder_decoder(family, numerics.task, options);
   }
   const ParallelOptions& parallel = options.backend.parallel;
+  if (parallel.ranks) parallel.ranks->require_same("their plugins", "[" + checkpoint.plugins().identity + "]");
   numerics.shard = {parallel.rank % parallel.tensor, parallel.tensor, parallel.experts};
   const SentenceSettings sentences = sentence_settings(checkpoint, numerics.task);
   ModelSetup setup{.recorded = record_model(checkpoint, numerics, !options.language_model_only)};
@@ -122,7 +123,7 @@ ModelSetup set_up_model(Checkpoint& checkpoint, const EngineOptions& options, co
           .output_width = program.value(program.logits).width,
           .bidirectional = is_bidirectional(program),
           .source_rows = source_rows(program)};
-  setup.description = describe_text(setup.recorded, options);
+  setup.description = describe_text(setup.recorded, options) + checkpoint.plugins().identity;
   info.adapters = set_up_adapters(program, numerics.task, options);
   info.pooling =
       options.pooling.value_or(sentences.pooling.value_or(info.bidirectional ? Pooling::first : Pooling::last));

@@ -128,6 +128,28 @@ int32_t TokenPicker::append_mask(SampleBatch& batch) const {
   return static_cast<int32_t>(first / mask_words_);
 }
 
+// The row's edits, and its mask if it has one, are the batch's last.
+void TokenPicker::apply(const LogitChanges& changes, SampleRow& row, SampleBatch& batch) const {
+  std::unordered_map<TokenId, size_t> places;
+  for (auto at = static_cast<size_t>(row.first_edit); at < batch.edits.size() && !changes.biases.empty(); ++at) {
+    places.emplace(batch.edits[at].token, at);
+  }
+  for (const auto& [token, bias] : changes.biases) {
+    const auto [place, is_new] = places.try_emplace(token, batch.edits.size());
+    if (is_new) batch.edits.push_back({.token = token});
+    batch.edits[place->second].bias += bias;
+  }
+  if (changes.allowed.empty()) return;
+  std::vector<uint32_t> allowed(mask_words_);
+  for (const TokenId token : changes.allowed) allowed[static_cast<size_t>(token / 32)] |= 1U << token % 32;
+  if (row.mask < 0) {
+    row.mask = static_cast<int32_t>(batch.masks.size() / mask_words_);
+    batch.masks.resize(batch.masks.size() + mask_words_, ~0U);
+  }
+  const std::span<uint32_t> mask = std::span(batch.masks).last(mask_words_);
+  for (size_t i = 0; i < mask_words_; ++i) mask[i] &= allowed[i];
+}
+
 void TokenPicker::append_row(std::span<const TokenId> reply, SampleBatch& batch) const {
   const SamplingParams& sampling = request_.sampling;
   SampleRow row = row_reporting(sampling.logprobs, sampling.return_logits);
@@ -135,6 +157,7 @@ void TokenPicker::append_row(std::span<const TokenId> reply, SampleBatch& batch)
   row.mask = append_mask(batch);
   row.first_edit = static_cast<int32_t>(batch.edits.size());
   append_edits(reply, batch);
+  for (const LogitsRule& rule : request_.rules) apply(rule(request_.prompt, reply), row, batch);
   row.edit_count = static_cast<int32_t>(batch.edits.size()) - row.first_edit;
   batch.rows.push_back(row);
 }

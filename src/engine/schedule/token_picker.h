@@ -15,7 +15,7 @@ class TokenPicker {
   // `request` must outlive the picker.
   TokenPicker(const Request& request, int vocabulary);
 
-  // Appends the row that picks the token after `reply`. If the constraint throws, no row is appended.
+  // Appends the row that picks the token after `reply`. If the constraint or a rule throws, no row is appended.
   void append_row(std::span<const TokenId> reply, SampleBatch& batch) const;
 
   // After append_row(), appends the row that picks the token after each draft, as if it had been accepted. It stops at
@@ -36,6 +36,7 @@ class TokenPicker {
   bool may_go_on_with(TokenId token, const SampleBatch& batch) const;
   void keep_repetition_to_window(std::span<const TokenId> reply, std::span<LogitEdit> edits) const;
   void append_edits(std::span<const TokenId> reply, SampleBatch& batch) const;
+  void apply(const LogitChanges& changes, SampleRow& row, SampleBatch& batch) const;
   int32_t append_mask(SampleBatch& batch) const;
 
   const Request& request_;

@@ -70,7 +70,7 @@ Parts find_parts(const Decoder& d) {
 }  // namespace
 
 RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numerics& numerics) {
-  const Family& family = family_of(checkpoint.config());
+  const Family& family = family_of(checkpoint);
   const Config config = with_defaults(checkpoint.config(), family);
   if (family.record == deepseek_v4) return append_deepseek_v4_mtp(target, checkpoint, numerics, config);
   if (family.record == qwen4_exp) return append_qwen4_mtp(target, checkpoint, numerics, config);

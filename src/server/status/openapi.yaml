@@ -494,6 +494,7 @@ components:
         stream: *flag
         stream_interval: *positive
         skip_special_tokens: *flag
+        vllm_xargs: {type: object, description: It needs a plugin with a logits rule}
     ChoiceFields:
       type: object
       properties:

@@ -7,6 +7,7 @@
 #include "checkpoint/system.h"
 #include "serving/flags/kv_flags.h"
 #include "serving/flags/rank_flags.h"
+#include "serving/plugins/loader.h"
 
 namespace quire {
 namespace {
@@ -70,6 +71,8 @@ void add_checkpoint_flags(Flags& flags, CheckpointOptions& options) {
         [&options](const std::string& text) { options.mmproj = text; }},
        {"--no-mmproj", "", "Neither download nor load that file", toggle,
         [&options](const std::string& /*text*/) { options.mmproj = ""; }},
+       {"--plugin", "FILE", "Libraries with further families, tool dialects or logits rules", list,
+        [&options](const std::string& text) { load_plugin(text, options.plugins); }},
        {"--hf-overrides", "JSON", "Values to lay over the model's config", json, into(options.config_overrides)}});
 }
 

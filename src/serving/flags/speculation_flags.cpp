@@ -48,6 +48,7 @@ void take_model(Body& config, const CheckpointOptions& target, SpeculationOption
     if (!self.revision.empty()) own.revision = self.revision;
     own.download_dir = target.download_dir;
     own.dummy_weights = target.dummy_weights;
+    own.plugins = target.plugins;
     own.quantization = quantization;
     return std::shared_ptr(open_checkpoint(own));
   };

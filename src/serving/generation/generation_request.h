@@ -69,6 +69,7 @@ struct GenerationRequest {
   std::optional<GrammarSpec> grammar;
   GrammarSpec grammar_options;  // The whitespace and property rules that `grammar` starts from.
   std::optional<int> thinking_token_budget;
+  Field rule_arguments;  // For the plugins' logits rules.
 
   std::optional<int> engine;  // Unset: the dispatcher's choice.
   int64_t priority = 0;

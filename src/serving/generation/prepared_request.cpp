@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "serving/generation/plugin_rules.h"
 #include "serving/generation/reply_plan.h"
 #include "serving/input/request_error.h"
 
@@ -97,6 +98,7 @@ Request PreparedRequest::engine_request(int choice) const {
                .cache_salt = request.cache_salt,
                .adapter = request.adapter};
   made.media = prompt.media;
+  made.rules = rules;
   made.sampling.seed = static_cast<uint64_t>(seed_of_prompt(choice / request.n));
   made.sampling.choice = static_cast<uint32_t>(choice % request.n);
   made.sampling.max_tokens = prompt.max_tokens;
@@ -122,6 +124,7 @@ PreparedRequest prepare_request(ServedModel& model, GenerationRequest request) {
   }
   prepare_sampling(model, prepared);
   check_size(prepared);
+  prepared.rules = start_rules(model, prepared.request);
 
   std::optional<GrammarSpec>& spec = prepared.request.grammar;
   if (prepared.request.beam_search && (spec || prepared.reasoning)) {

@@ -44,6 +44,7 @@ struct PreparedRequest {
   std::optional<ReplyParsing> parsing;
   std::shared_ptr<const Grammar> grammar;
   std::optional<ReasoningRule> reasoning;
+  std::vector<LogitsRule> rules;
 
   int choices() const { return static_cast<int>(prompts.size()) * request.n; }
   const EncodedPrompt& prompt_of(int choice) const { return prompts[static_cast<size_t>(choice / request.n)]; }

@@ -73,9 +73,9 @@ ChatFormat ModelText::compile_chat_format(const TemplateSources& sources) const 
   ChatTemplate chat_template(sources, tokenizer_->named_tokens(),
                              parse_content_format(options_.chat_template_content_format));
   const std::string& source = chat_template.source(true);
-  const ReplyFormat reply(source, options_.tool_call_parser, options_.reasoning_parser);
+  const ReplyFormat reply(source, options_.tool_call_parser, options_.reasoning_parser, options_.checkpoint.plugins);
   if (reply.tools() != nullptr) return {std::move(chat_template), reply, reply};
-  const ReplyFormat generic(source, "generic", options_.reasoning_parser);
+  const ReplyFormat generic(source, "generic", options_.reasoning_parser, options_.checkpoint.plugins);
   // A template that prints tools teaches the model a format of its own, which would go unread.
   const bool teaches_generic = !chat_template.prints_tools() && options_.tool_call_parser != "none";
   return {std::move(chat_template), teaches_generic ? generic : reply, generic};

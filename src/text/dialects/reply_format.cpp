@@ -11,24 +11,32 @@ namespace {
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+// The plugins' come first.
 template <typename Record>
-std::vector<std::string_view> all_names(std::span<const Record> records) {
+std::vector<const Record*> candidates(std::span<const Record> own, std::vector<const Record*> added = {}) {
+  for (const Record& record : own) added.push_back(&record);
+  return added;
+}
+
+template <typename Record>
+std::vector<std::string_view> all_names(const std::vector<const Record*>& records) {
   std::vector<std::string_view> names;
-  for (const Record& record : records) names.insert(names.end(), record.names.begin(), record.names.end());
+  for (const Record* record : records) names.insert(names.end(), record->names.begin(), record->names.end());
   std::ranges::sort(names);
   return names;
 }
 
 template <typename Record>
-const Record* choose(std::span<const Record> records, std::string_view name, std::string_view flag,
+const Record* choose(const std::vector<const Record*>& records, std::string_view name, std::string_view flag,
                      std::string_view chat_template) {
   if (name == "none") return nullptr;
   const bool detects = name.empty() || name == "auto";
   const auto shown = [&](const std::vector<std::string_view>& clues) {
     return std::ranges::all_of(clues, [&](std::string_view clue) { return contains(chat_template, clue); });
   };
-  for (const Record& record : records) {
-    if (detects ? std::ranges::any_of(record.clues, shown) : std::ranges::count(record.names, name) > 0) return &record;
+  for (const Record* record : records) {
+    if (detects ? std::ranges::any_of(record->clues, shown) : std::ranges::count(record->names, name) > 0)
+      return record;
   }
   if (detects) return nullptr;
   std::string known = "auto, none";
@@ -49,9 +57,11 @@ size_t last_end(std::string_view text, std::span<const Pattern> markers) {
 }  // namespace
 
 ReplyFormat::ReplyFormat(std::string_view chat_template, std::string_view tool_parser,
-                         std::string_view reasoning_parser)
-    : tools_(choose(tool_dialects(), tool_parser, "--tool-call-parser", chat_template)),
-      reasoning_(choose(reasoning_formats(), reasoning_parser, "--reasoning-parser", chat_template)) {}
+                         std::string_view reasoning_parser, const Plugins& plugins)
+    : tools_(
+          choose(candidates(tool_dialects(), plugins.tool_dialects), tool_parser, "--tool-call-parser", chat_template)),
+      reasoning_(choose(candidates(reasoning_formats(), plugins.reasoning_formats), reasoning_parser,
+                        "--reasoning-parser", chat_template)) {}
 
 std::string_view ReplyFormat::tools_name() const { return tools_ != nullptr ? tools_->names[0] : "none"; }
 
@@ -101,8 +111,8 @@ std::optional<ReasoningRule> ReplyFormat::reasoning_rule(std::string_view prompt
                                           before_calls ? "" : reasoning_->answer_header)};
 }
 
-std::vector<std::string_view> tool_parser_names() { return all_names(tool_dialects()); }
+std::vector<std::string_view> tool_parser_names() { return all_names(candidates(tool_dialects())); }
 
-std::vector<std::string_view> reasoning_parser_names() { return all_names(reasoning_formats()); }
+std::vector<std::string_view> reasoning_parser_names() { return all_names(candidates(reasoning_formats())); }
 
 }  // namespace quire

@@ -6,13 +6,11 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "base/plugins.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/reasoning.h"
 
 namespace quire {
-
-struct ToolDialect;
-struct ReasoningFormat;
 
 enum class ReasoningStart { undecided, open, closed };
 
@@ -24,7 +22,8 @@ class ReplyFormat {
 
   // `tool_parser` and `reasoning_parser` are the flags' values: a name, "none", or "auto" or empty to detect the format
   // from `chat_template`. An unknown name fails with the list of known ones.
-  ReplyFormat(std::string_view chat_template, std::string_view tool_parser, std::string_view reasoning_parser);
+  ReplyFormat(std::string_view chat_template, std::string_view tool_parser, std::string_view reasoning_parser,
+              const Plugins& plugins = {});
 
   // Null where the model has none.
   const ToolDialect* tools() const { return tools_; }

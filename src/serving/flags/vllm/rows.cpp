@@ -247,11 +247,13 @@ constexpr Row kRows[] = {
     // What would change who has access.
     {refused, "Quire runs no Python",
      "Leave it out; tool calls and reasoning are detected from the chat template, or named with --tool-call-parser "
-     "and --reasoning-parser",
+     "and --reasoning-parser, and --plugin adds formats",
      "--tool-parser-plugin= --reasoning-parser-plugin="},
-    {refused, "Quire loads no plugins", "Leave it out, and do that work in a proxy or the client",
-     "--middleware= --logits-processors[] --io-processor-plugin= --model-class-overrides{} --scheduler-cls= "
-     "--worker-cls=auto --worker-extension-cls= VLLM_PLUGINS VLLM_MEDIA_CONNECTOR=http"},
+    {refused, "Quire's plugins are written in C++", "Port it, and name the library with --plugin",
+     "--logits-processors[] --model-class-overrides{} VLLM_PLUGINS"},
+    {refused, "Quire has no plugins of that kind", "Leave it out, and do that work in a proxy or the client",
+     "--middleware= --io-processor-plugin= --scheduler-cls= --worker-cls=auto --worker-extension-cls= "
+     "VLLM_MEDIA_CONNECTOR=http"},
     {refused, "Adapters are not looked for when a request names one",
      "Use --lora-modules, or --allow-runtime-lora-updating", "VLLM_LORA_RESOLVER_*"},
     {refused, "TLS uses OpenSSL's ciphers, and the certificate that was read at the start",
