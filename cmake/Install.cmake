@@ -1,5 +1,5 @@
 # What `cmake --install` gives. The folders' names are fixed, since the files find one another by them
-# (base/own_files.h). The components `cpu` and `cuda` are the two release archives, and `python` is the wheel.
+# (base/own_files.h). The components `cpu`, `cuda` and `plugin` are the release archives, and `python` is the wheel.
 
 # What a program that links libquire.a must link too.
 set(quire_static_libraries curl crypto pcre2-8 xxhash stdc++ m)
@@ -73,13 +73,13 @@ install(FILES ${PROJECT_BINARY_DIR}/libquire.a DESTINATION lib COMPONENT cpu)
 install(FILES include/quire.h DESTINATION include COMPONENT cpu)
 install(FILES ${generated}/quire-config.cmake ${generated}/quire-config-version.cmake DESTINATION lib/cmake/quire
         COMPONENT cpu)
-install(FILES ${PROJECT_BINARY_DIR}/libquire_plugin.a DESTINATION lib COMPONENT cpu)
-install(FILES packaging/plugin.map DESTINATION lib/cmake/quire COMPONENT cpu)
-install(FILES src/serving/plugins/plugin.h DESTINATION include/quire COMPONENT cpu)
+install(FILES ${PROJECT_BINARY_DIR}/libquire_plugin.a DESTINATION lib COMPONENT plugin)
+install(FILES packaging/plugin.map DESTINATION lib/cmake/quire COMPONENT plugin)
+install(FILES src/serving/plugins/plugin.h DESTINATION include/quire COMPONENT plugin)
 get_target_property(plugin_headers quire_plugin_interface HEADERS)
 foreach(header IN LISTS plugin_headers)
   cmake_path(GET header PARENT_PATH folder)
-  install(FILES src/${header} DESTINATION include/quire/${folder} COMPONENT cpu)
+  install(FILES src/${header} DESTINATION include/quire/${folder} COMPONENT plugin)
 endforeach()
 install(FILES ${generated}/quire.pc DESTINATION lib/pkgconfig COMPONENT cpu)
 install(FILES packaging/quire.service DESTINATION lib/systemd/system COMPONENT cpu)

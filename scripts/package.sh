@@ -23,6 +23,7 @@ pack() {
 mkdir -p "$out"
 archives=()
 pack cpu "$name.tar.gz"
+pack plugin "$name-plugin.tar.gz"
 if [[ -e $build/libquire_cuda.so ]]; then
   pack cuda "$name-cuda.tar.gz"
 else

@@ -84,7 +84,9 @@ print(LLM({CHAT_MODEL!r}).chat({QUESTION!r}, SamplingParams(temperature=0))[0].o
 
 
 def cpu_archive(folder):
-    [archive] = [file for file in folder.glob("*.tar.gz") if "cuda" not in file.name]
+    [archive] = [
+        file for file in folder.glob("*.tar.gz") if not file.match("*-cuda.*") and not file.match("*-plugin.*")
+    ]
     return archive
 
 

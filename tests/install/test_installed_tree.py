@@ -190,7 +190,12 @@ def test_the_archives_are_small_reproducible_and_hold_their_licences(tmp_path):
     assert (tmp_path / "first/SHA256SUMS").read_text() == (tmp_path / "second/SHA256SUMS").read_text()
     run("sha256sum", "--check", "SHA256SUMS", cwd=tmp_path / "first")
 
-    [archive] = [file for file in (tmp_path / "first").glob("*.tar.gz") if "cuda" not in file.name]
+    [kit] = (tmp_path / "first").glob("*-plugin.tar.gz")
+    with tarfile.open(kit) as members:
+        assert {"lib/libquire_plugin.a", "include/quire/plugin.h"} <= {
+            name.split("/", 1)[-1] for name in members.getnames()
+        }
+    archive = kit.with_name(kit.name.replace("-plugin", ""))
     assert archive.stat().st_size <= 20_000_000
     with tarfile.open(archive) as members:
         names = {name.split("/", 1)[-1] for name in members.getnames()}

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 from gguf import GGMLQuantizationType as Q
 from gguf import GGUFReader
@@ -14,8 +15,6 @@ from support.gguf_models import convert
 from support.llama_cpp import Converter
 from support.quantized_layers import compress, floats, pack_words
 from support.random_models import random_model, save_model
-from test_gguf_families import TOLERANCE, difference
-from test_llama_cpp_converter import FLAGS, as_published
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TOKENS = np.random.default_rng(0).integers(0, 331, 40).tolist()
@@ -82,7 +81,7 @@ def converter():
 # Reordered rows, stacks of experts, reordered columns, and scales that the converter merges.
 NVFP4_MODELS = {
     "LlamaForCausalLM": {},
-    "Qwen3MoeForCausalLM": {"moe_intermediate_size": 64},
+    "Qwen3MoeForCausalLM": {"moe_intermediate_size": 64, "mlp_only_layers": []},
     "Qwen3_5ForCausalLM": {"linear_value_head_dim": 32},
     "Gemma4ForCausalLM": {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 64},
 }
@@ -92,7 +91,9 @@ NVFP4_MODELS = {
 @pytest.mark.parametrize("architecture", NVFP4_MODELS)
 def test_converted_nvfp4_gives_the_logits_of_its_safetensors(converter, architecture, tmp_path):
     model = random_model(architecture, intermediate_size=256, **NVFP4_MODELS[architecture])
-    folder = as_published(save_model(model, tmp_path / "folder", "float32"), architecture)
+    folder = save_model(model, tmp_path / "folder", "float32")
+    words = {f"t{index}": index for index in range(331)}
+    tokenizers.Tokenizer(tokenizers.models.BPE(words, [])).save(str(folder / "tokenizer.json"))
     tensors = load_file(folder / "model.safetensors")
     for name in [name for name in tensors if name.endswith("experts.gate_up_proj")]:
         stem = name.removesuffix(".gate_up_proj")
@@ -111,6 +112,9 @@ def test_converted_nvfp4_gives_the_logits_of_its_safetensors(converter, architec
         return re.search(r"(_proj|in_proj_qkv|in_proj_z)\.weight$", name) and tensors[name].shape[1] % 64 == 0
 
     rewrite(folder, is_quantised, parts_of, {"quant_method": "modelopt", "quant_algo": "NVFP4"})
-    file = converter(folder, tmp_path / "model.gguf", *FLAGS.get(architecture, []))
+    file = converter(folder, tmp_path / "model.gguf", *(["--no-nextn"] if "Qwen3_5" in architecture else []))
     assert Q.NVFP4 in {tensor.tensor_type for tensor in GGUFReader(file).tensors}
-    assert difference(folder, file, "cpu") <= TOLERANCE
+    expected, logits = (
+        oracle.quire_logits(path, TOKENS, "--device", "cpu", "--dtype", "float32") for path in (folder, file)
+    )
+    assert np.abs(logits - expected).max() <= 2e-4

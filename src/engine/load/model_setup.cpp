@@ -11,6 +11,7 @@
 #include "program/adapters.h"
 #include "program/passes.h"
 #include "program/source.h"
+#include "runtime/ranks/ranks.h"
 
 namespace quire {
 namespace {
