@@ -35,36 +35,26 @@ bool has_cpu_types(const Op& op, const Program& program) {
 }
 
 std::span<const KernelRow> CpuTarget::kernels() const {
-  static const KernelTable table =
-      [] {
-        KernelTable all;
-        for (const auto add :
-             {add_gemm_kernels, add_row_kernels, add_stream_kernels, add_ngram_kernels, add_route_kernels,
-              add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels, add_prepare_attention_kernels,
-              add_attention_kernels, add_compressor_kernels, add_choose_keys_kernels, add_sparse_attention_kernels,
-              add_recurrent_kernels, add_state_space_kernels, add_rank_kernels}) {
+  static const KernelTable table = [] {
+    KernelTable all;
+    for (const auto add :
          {add_gemm_kernels, add_row_kernels, add_frame_kernels, add_stream_kernels, add_ngram_kernels,
           add_route_kernels, add_sparse_mixer_kernels, add_grouped_kernels, add_adapt_kernels,
           add_prepare_attention_kernels, add_attention_kernels, add_compressor_kernels, add_choose_keys_kernels,
-          add_sparse_attention_kernels, add_recurrent_kernels, add_rank_kernels}) {
-           add(all);
-         }
-         return all;
-        }
-        ();
-        return table.rows;
-      }
+          add_sparse_attention_kernels, add_recurrent_kernels, add_state_space_kernels, add_rank_kernels}) {
+      add(all);
+    }
+    return all;
+  }();
+  return table.rows;
+}
 
-  size_t
-  CpuTarget::page_bytes(const CacheInfo& cache) const {
-    return bytes_in_page(cache);
-  }
+size_t CpuTarget::page_bytes(const CacheInfo& cache) const { return bytes_in_page(cache); }
 
-  size_t CpuTarget::overhead_bytes(const Program& program, const CompileOptions& /*options*/, int /*state_pages*/)
-      const {
-    const int vocabulary = program.logits == kNoValue ? 0 : program.value(program.logits).width;
-    return Sampler::kBytesPerToken * static_cast<size_t>(vocabulary) * static_cast<size_t>(capabilities.threads) +
-           2 * FeedSender::most_bytes(program);  // Staged, and then sent.
-  }
+size_t CpuTarget::overhead_bytes(const Program& program, const CompileOptions& /*options*/, int /*state_pages*/) const {
+  const int vocabulary = program.logits == kNoValue ? 0 : program.value(program.logits).width;
+  return Sampler::kBytesPerToken * static_cast<size_t>(vocabulary) * static_cast<size_t>(capabilities.threads) +
+         2 * FeedSender::most_bytes(program);  // Staged, and then sent.
+}
 
 }  // namespace quire::cpu

@@ -3,7 +3,7 @@
 namespace quire {
 
 // Results come in the order of their calls; see fitting/result_pairing.h.
-std::string_view kimi_k3_template() {
+std::string kimi_k3_template() {
   return R"jinja(
 {%- macro quoted(value) %}"{{ value | string | replace('&', '&amp;') | replace('"', '&quot;') }}"{% endmacro %}
 {%- macro turn(role, attributes, body) -%}

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <string_view>
+#include <string>
 
 namespace quire {
 
 // Moonshot defines Kimi-K3's prompts in Python. This is a Jinja template that gives the same text.
-std::string_view kimi_k3_template();
+std::string kimi_k3_template();
 
 }  // namespace quire
