@@ -1,5 +1,5 @@
 # What `cmake --install` gives. The folders' names are fixed, since the files find one another by them
-# (base/own_files.h). The components `cpu`, `cuda` and `plugin` are the release archives, and `python` is the wheel.
+# (base/modules/own_files.h). The components `cpu`, `cuda` and `plugin` are the release archives, and `python` is the wheel.
 
 # What a program that links libquire.a must link too.
 set(quire_static_libraries curl crypto pcre2-8 xxhash stdc++ m)

@@ -9,7 +9,7 @@
 #include "serving/input/early_checks.h"
 #include "serving/input/form.h"
 #include "serving/model/adapter_registry.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 namespace quire::api {
 namespace {

@@ -10,7 +10,7 @@
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/own_files.h"
+#include "base/modules/own_files.h"
 #include "runtime/ranks/joint_backend.h"
 
 namespace quire {

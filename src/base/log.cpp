@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "base/log_queue.h"
-#include "base/log_sink.h"
-#include "base/printable.h"
+#include "base/terminal/log_queue.h"
+#include "base/terminal/log_sink.h"
+#include "base/terminal/printable.h"
 
 namespace quire {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/log_sink.h"
+#include "base/terminal/log_sink.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quire::capi {

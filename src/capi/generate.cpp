@@ -9,7 +9,7 @@
 #include "capi/offline_route.h"
 #include "serving/generation/generation.h"
 #include "serving/input/request_error.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 using namespace quire;
 using namespace quire::capi;

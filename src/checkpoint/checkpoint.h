@@ -9,7 +9,7 @@
 
 #include "base/dtype.h"
 #include "base/json_fwd.h"
-#include "base/plugins.h"
+#include "base/modules/plugins.h"
 #include "checkpoint/config/config.h"
 #include "checkpoint/tensors/tensor.h"
 

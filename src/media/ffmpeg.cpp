@@ -16,7 +16,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/printable.h"
+#include "base/terminal/printable.h"
 #include "checkpoint/system.h"
 
 namespace quire {

@@ -28,7 +28,7 @@ struct GateLimit {
 
 enum class NormKind : uint8_t { rms, layer };
 
-// The limits of program/stream_ops.h.
+// The limits of program/ops/streams.h.
 inline constexpr int kMaxStreams = 4;
 inline constexpr int kMaxResiduals = 16;
 inline constexpr int kMaxNgram = 8;

@@ -6,14 +6,14 @@
 #include <variant>
 #include <vector>
 
-#include "program/compressor_ops.h"
-#include "program/frame_ops.h"
 #include "program/op_fields.h"
 #include "program/op_kinds.h"
-#include "program/sparse_mixer.h"
-#include "program/sparse_ops.h"
-#include "program/state_space_op.h"
-#include "program/stream_ops.h"
+#include "program/ops/compressor.h"
+#include "program/ops/frames.h"
+#include "program/ops/sparse.h"
+#include "program/ops/sparse_mixer.h"
+#include "program/ops/state_space.h"
+#include "program/ops/streams.h"
 
 // The ops. Each computes in fp32 or wider and rounds once, to its output's type, unless it says otherwise. No output
 // overlaps an input. Each lists its members in list(), with `out` as the last output.

@@ -3,7 +3,7 @@
 #include "program/op_kinds.h"
 #include "runtime/portable_math.h"
 
-// The few numbers of program/stream_ops.h that every backend works out one token at a time.
+// The few numbers of program/ops/streams.h that every backend works out one token at a time.
 namespace quire {
 
 // The columns that WeighStreams gives at most.

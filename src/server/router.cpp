@@ -9,7 +9,7 @@
 #include "server/page.h"
 #include "server/status/engine_probe.h"
 #include "server/status/openapi.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 namespace quire::server {
 namespace {

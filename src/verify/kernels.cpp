@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "verify/harness/reference.h"
+#include "verify/harness/reference/reference.h"
 #include "verify/harness/suites.h"
 
 namespace quire::verify {

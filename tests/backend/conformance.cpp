@@ -12,7 +12,7 @@
 #include "checkpoint/encodings/encodings.h"
 #include "runtime/memory/weight_store.h"
 #include "runtime/sampling_math.h"
-#include "verify/harness/reference.h"
+#include "verify/harness/reference/reference.h"
 
 namespace quire::harness {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/harness/cases.h"
+#include "verify/harness/cases/cases.h"
 
 // A test program that links backend_conformance defines these two, and so holds its backend to the shared suite.
 namespace quire::harness {

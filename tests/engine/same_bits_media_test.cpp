@@ -10,7 +10,7 @@
 #include "engine/adapters/adapter.h"
 #include "engine/cache/sequence_cache.h"
 #include "engine/same_bits.h"
-#include "verify/harness/adapter_cases.h"
+#include "verify/harness/cases/adapter_cases.h"
 #include "verify/harness/harness.h"
 #include "verify/run_requests.h"
 

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "media/audio/log_mel.h"
 #include "media/audio/recording.h"
-#include "models/families/whisper.h"
+#include "models/families/encoders/whisper.h"
 #include "serving/flags/engine_flags.h"
 #include "serving/flags/syntax/flag_parser.h"
 #include "verify/run_requests.h"

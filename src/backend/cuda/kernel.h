@@ -38,7 +38,7 @@ using Launcher = std::function<void(const ForwardPass&)>;
 void add_gemm_kernels(KernelTable& table);  // Linear and Embed
 void add_elementwise_kernels(KernelTable& table);
 void add_row_kernels(KernelTable& table);
-void add_stream_kernels(KernelTable& table);      // The ops of program/stream_ops.h
+void add_stream_kernels(KernelTable& table);      // The ops of program/ops/streams.h
 void add_compressor_kernels(KernelTable& table);  // Compress and RotateHeads
 void add_frame_kernels(KernelTable& table);
 void add_attention_kernels(KernelTable& table);

@@ -1,7 +1,7 @@
 #include "backend/module.h"
 
 #include "backend/cuda/backend.h"
-#include "base/log_sink.h"
+#include "base/terminal/log_sink.h"
 
 namespace quire::cuda {
 

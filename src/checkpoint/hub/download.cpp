@@ -11,8 +11,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/progress_bar.h"
 #include "base/sha256.h"
+#include "base/terminal/progress_bar.h"
 
 namespace quire::hub {
 namespace {

@@ -5,7 +5,7 @@
 #include "api/endpoints.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/progress_bar.h"
+#include "base/terminal/progress_bar.h"
 #include "cli/batch/batch_file.h"
 #include "cli/batch/resuming.h"
 #include "cli/commands.h"

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/progress_bar.h"
+#include "base/terminal/progress_bar.h"
 #include "checkpoint/checkpoint.h"
 #include "cli/bench/traffic_options.h"
 #include "cli/commands.h"

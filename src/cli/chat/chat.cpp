@@ -12,7 +12,7 @@
 #include "api/fields/conversation_fields.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/printable.h"
+#include "base/terminal/printable.h"
 #include "checkpoint/system.h"
 #include "cli/chat/partner.h"
 #include "cli/commands.h"

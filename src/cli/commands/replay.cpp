@@ -1,5 +1,5 @@
 #include "base/json.h"
-#include "base/printable.h"
+#include "base/terminal/printable.h"
 #include "cli/batch/batch_file.h"
 #include "cli/commands.h"
 #include "serving/flags/engine_flags.h"

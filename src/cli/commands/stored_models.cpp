@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "base/printable.h"
+#include "base/terminal/printable.h"
 #include "cli/commands.h"
 
 namespace quire {

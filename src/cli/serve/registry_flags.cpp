@@ -8,7 +8,7 @@
 #include "serving/flags/model_flags.h"
 #include "serving/flags/syntax/flag_parser.h"
 #include "serving/flags/vllm/vllm_flags.h"
-#include "serving/model/request_memory.h"
+#include "serving/requests/request_memory.h"
 
 namespace quire {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
-#include "base/log_sink.h"
+#include "base/terminal/log_sink.h"
 #include "cli/commands.h"
 #include "cli/serve/registry_flags.h"
 #include "cli/serve/server_flags.h"

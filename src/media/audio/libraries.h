@@ -4,7 +4,7 @@
 #include <sndfile.h>
 #include <soxr.h>
 
-#include "base/shared_library.h"
+#include "base/modules/shared_library.h"
 
 // These are loaded on first use. libsndfile and soxr are under the LGPL, so no archive or wheel holds their code.
 namespace quire {

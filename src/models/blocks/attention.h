@@ -4,7 +4,7 @@
 
 #include "models/blocks/layers.h"
 #include "models/blocks/rope.h"
-#include "models/blocks/sparse.h"
+#include "models/blocks/sparse/sparse.h"
 
 namespace quire {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "models/blocks/rope.h"
-#include "models/blocks/sparse.h"
+#include "models/blocks/sparse/sparse.h"
 #include "program/builder.h"
 
 namespace quire {

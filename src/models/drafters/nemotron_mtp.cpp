@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "models/drafters/extension.h"
-#include "models/families/nemotron.h"
+#include "models/families/recurrent/nemotron.h"
 
 namespace quire {
 

@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/kimi_delta.h"
 #include "models/blocks/latent_attention.h"
 #include "models/blocks/mixture.h"
+#include "models/blocks/recurrent/kimi_delta.h"
 #include "models/families/families.h"
 
 namespace quire {

@@ -6,8 +6,8 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "models/blocks/compressed_attention.h"
 #include "models/blocks/mixture.h"
+#include "models/blocks/sparse/compressed_attention.h"
 #include "models/blocks/streams.h"
 #include "models/families/families.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/checked.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/delta_net.h"
 #include "models/blocks/mixture.h"
+#include "models/blocks/recurrent/delta_net.h"
 #include "models/families/families.h"
 #include "models/family.h"
 

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/sound_patch.h"
 #include "checkpoint/tensors/host_tensor.h"
-#include "models/families/whisper.h"
+#include "models/families/encoders/whisper.h"
 #include "models/towers/sound_blocks.h"
 #include "models/towers/towers.h"
 

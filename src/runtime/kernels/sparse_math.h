@@ -4,7 +4,7 @@
 
 #include "program/retention.h"
 
-// Which entries the ops of program/sparse_ops.h read, for every backend. Device code includes this header.
+// Which entries the ops of program/ops/sparse.h read, for every backend. Device code includes this header.
 namespace quire {
 
 // The position whose page holds an entry.

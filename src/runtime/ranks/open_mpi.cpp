@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
 #include "base/error.h"
-#include "base/own_files.h"
+#include "base/modules/own_files.h"
 #include "runtime/ranks/messenger.h"
 
 namespace quire {

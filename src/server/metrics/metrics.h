@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "serving/model/observer.h"
 #include "serving/registry/model_registry.h"
+#include "serving/requests/observer.h"
 
 namespace quire::server {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "models/families/whisper.h"
+#include "models/families/encoders/whisper.h"
 #include "serving/generation/mailbox.h"
 #include "serving/speech/speech_settings.h"
 

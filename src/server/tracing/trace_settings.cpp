@@ -14,7 +14,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "server/http/http_message.h"
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 
 namespace quire::server {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "server/tracing/otlp_encoding.h"
 #include "serving/model/adapter_registry.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 namespace quire::server {
 namespace {

@@ -6,8 +6,8 @@
 #include "server/tracing/span_exporter.h"
 #include "server/tracing/trace_context.h"
 #include "server/tracing/trace_settings.h"
-#include "serving/model/observer.h"
 #include "serving/registry/model_registry.h"
+#include "serving/requests/observer.h"
 
 namespace quire::server {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "serving/model/request_memory.h"
+#include "serving/requests/request_memory.h"
 
 namespace quire {
 

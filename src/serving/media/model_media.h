@@ -13,7 +13,7 @@
 #include "serving/media/medium_cache.h"
 #include "serving/model/model_options.h"
 #include "serving/model/model_text.h"
-#include "serving/model/request_memory.h"
+#include "serving/requests/request_memory.h"
 
 namespace quire {
 

@@ -6,7 +6,7 @@
 
 #include "engine/engine.h"
 #include "serving/model/dispatcher.h"
-#include "serving/model/observer.h"
+#include "serving/requests/observer.h"
 
 namespace quire {
 

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "serving/input/json_writer.h"
 #include "serving/input/request_error.h"
-#include "text/chat/mistral_template.h"
+#include "text/chat/built_in/mistral.h"
 #include "text/chat/reasoning_effort.h"
 
 namespace quire {

@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "serving/model/admission.h"
-#include "serving/model/common_stores.h"
 #include "serving/model/engine_set.h"
 #include "serving/model/generation_defaults.h"
-#include "serving/model/ignored_fields.h"
 #include "serving/model/model_options.h"
 #include "serving/model/model_text.h"
-#include "serving/model/seed_source.h"
 #include "serving/pooling/pooling_settings.h"
+#include "serving/requests/admission.h"
+#include "serving/requests/common_stores.h"
+#include "serving/requests/ignored_fields.h"
+#include "serving/requests/seed_source.h"
 
 namespace quire {
 

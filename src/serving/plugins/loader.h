@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/plugins.h"
+#include "base/modules/plugins.h"
 
 namespace quire {
 

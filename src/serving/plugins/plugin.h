@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/log_sink.h"
 #include "base/logits_rule.h"
+#include "base/terminal/log_sink.h"
 #include "models/blocks/decoder.h"
 #include "models/family.h"
 #include "text/dialects/records.h"

@@ -8,7 +8,7 @@
 #include "checkpoint/config/model_config.h"
 #include "models/blocks/classifier.h"
 #include "models/pooling.h"
-#include "text/chat/rerank_template.h"
+#include "text/chat/built_in/rerank.h"
 
 namespace quire {
 namespace {

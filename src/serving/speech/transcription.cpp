@@ -8,7 +8,7 @@
 
 #include "media/audio/log_mel.h"
 #include "media/audio/pauses.h"
-#include "models/families/whisper.h"
+#include "models/families/encoders/whisper.h"
 #include "serving/input/request_error.h"
 #include "serving/speech/whisper_rules.h"
 

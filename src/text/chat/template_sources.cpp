@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/deepseek/weights.h"
+#include "text/chat/built_in/deepseek_v32.h"
+#include "text/chat/built_in/deepseek_v4.h"
+#include "text/chat/built_in/kimi_k3.h"
+#include "text/chat/built_in/rerank.h"
 #include "text/chat/chat_template.h"
-#include "text/chat/deepseek_template.h"
-#include "text/chat/deepseek_v32_template.h"
-#include "text/chat/kimi_k3_template.h"
-#include "text/chat/rerank_template.h"
 
 namespace quire {
 namespace {

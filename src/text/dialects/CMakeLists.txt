@@ -1,1 +1,1 @@
-quire_library(dialects PUBLIC quire_tokenizer)
+quire_library(dialects RECURSE PUBLIC quire_tokenizer)

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "text/dialects/cursor.h"
 #include "text/dialects/element_style.h"
-#include "text/dialects/literal_reader.h"
+#include "text/dialects/readers/cursor.h"
+#include "text/dialects/readers/literal_reader.h"
 #include "text/dialects/tool_index.h"
 
 namespace quire::dialects {

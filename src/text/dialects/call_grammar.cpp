@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "text/dialects/call_formats.h"
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 #include "text/dialects/tool_index.h"
 
 namespace quire {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 #include "text/dialects/tool_index.h"
 
 namespace quire::dialects {

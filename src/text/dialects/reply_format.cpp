@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 #include "text/dialects/records.h"
 
 namespace quire {

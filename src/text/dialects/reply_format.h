@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
-#include "base/plugins.h"
+#include "base/modules/plugins.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/reasoning.h"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "text/dialects/call_reader.h"
+#include "text/dialects/readers/call_reader.h"
 #include "text/dialects/reply_events.h"
 #include "text/dialects/rewritten_id.h"
 #include "text/tokenizer/utf8.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 
 namespace quire::dialects {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "program/passes.h"
 #include "runtime/sampling_math.h"
-#include "verify/harness/adapter_cases.h"
+#include "verify/harness/cases/adapter_cases.h"
 
 namespace quire::harness {
 namespace {

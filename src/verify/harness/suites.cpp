@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "verify/harness/adapter_cases.h"
-#include "verify/harness/compressor_cases.h"
-#include "verify/harness/frame_cases.h"
-#include "verify/harness/rank_cases.h"
-#include "verify/harness/sparse_cases.h"
-#include "verify/harness/stream_cases.h"
+#include "verify/harness/cases/adapter_cases.h"
+#include "verify/harness/cases/compressor_cases.h"
+#include "verify/harness/cases/frame_cases.h"
+#include "verify/harness/cases/rank_cases.h"
+#include "verify/harness/cases/sparse_cases.h"
+#include "verify/harness/cases/stream_cases.h"
 
 namespace quire::harness {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/harness/cases.h"
+#include "verify/harness/cases/cases.h"
 
 // Between them these reach every row of every kernel table, which the backends' tests check.
 namespace quire::harness {

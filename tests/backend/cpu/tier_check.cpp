@@ -9,7 +9,7 @@
 #include "backend/cpu/kernel.h"
 #include "backend/cpu/open_tier.h"
 #include "base/error.h"
-#include "verify/harness/reference.h"
+#include "verify/harness/reference/reference.h"
 #include "verify/harness/suites.h"
 
 namespace quire::cpu {

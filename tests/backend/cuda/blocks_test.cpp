@@ -13,10 +13,10 @@
 #include "backend/cuda/reordered_tensor.h"
 #include "checkpoint/encodings/encodings.h"
 #include "checkpoint/tensors/random_tensor.h"
-#include "verify/harness/block_cases.h"
-#include "verify/harness/draft.h"
-#include "verify/harness/reference.h"
-#include "verify/harness/state_space_cases.h"
+#include "verify/harness/cases/block_cases.h"
+#include "verify/harness/cases/draft.h"
+#include "verify/harness/cases/state_space_cases.h"
+#include "verify/harness/reference/reference.h"
 
 namespace quire::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "backend/cuda/backend.h"
 #include "backend/cuda/device.h"
 #include "base/error.h"
-#include "verify/harness/reference.h"
+#include "verify/harness/reference/reference.h"
 #include "verify/harness/suites.h"
 
 namespace quire {

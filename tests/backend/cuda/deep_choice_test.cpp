@@ -2,7 +2,7 @@
 
 #include "backend/cpu/backend.h"
 #include "backend/cuda/backend.h"
-#include "verify/harness/sparse_cases.h"
+#include "verify/harness/cases/sparse_cases.h"
 
 namespace quire::cuda {
 namespace {

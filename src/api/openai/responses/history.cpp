@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "serving/input/early_checks.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 namespace quire::api {
 namespace {

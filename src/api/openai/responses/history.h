@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "api/endpoints.h"
-#include "serving/model/request_memory.h"
-#include "serving/model/response_store.h"
+#include "serving/requests/request_memory.h"
+#include "serving/requests/response_store.h"
 
 namespace quire::api {
 

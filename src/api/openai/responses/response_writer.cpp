@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "api/openai/token_logprobs.h"
-#include "serving/model/random_id.h"
+#include "serving/requests/random_id.h"
 
 namespace quire::api {
 namespace {

@@ -7,7 +7,7 @@
 #include "api/fields/tool_fields.h"
 #include "api/reply/block_writer.h"
 #include "api/reply/custom_input.h"
-#include "serving/model/response_store.h"
+#include "serving/requests/response_store.h"
 
 namespace quire::api {
 

@@ -3,7 +3,7 @@
 #include "backend/cuda/reduce.cuh"
 #include "backend/cuda/rows/chunks.cuh"
 
-// The ops of program/frame_ops.h, with their rows of the table.
+// The ops of program/ops/frames.h, with their rows of the table.
 namespace quire::cuda {
 namespace {
 

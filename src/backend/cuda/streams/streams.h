@@ -4,7 +4,7 @@
 #include "backend/cuda/recurrent/recurrent.h"
 #include "program/op_kinds.h"
 
-// The kernels of program/stream_ops.h. An op's operands share one type, except for the fp32 weights of WeighStreams.
+// The kernels of program/ops/streams.h. An op's operands share one type, except for the fp32 weights of WeighStreams.
 namespace quire::cuda {
 
 inline constexpr int kMaxStreamWidth = 8192;  // A block holds one stream in registers.

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/shared_library.h"
+#include "base/modules/shared_library.h"
 
 namespace quire {
 namespace {

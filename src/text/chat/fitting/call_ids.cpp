@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/sha256.h"
-#include "text/dialects/cursor.h"
+#include "text/dialects/readers/cursor.h"
 #include "text/dialects/records.h"
 
 namespace quire::chat {

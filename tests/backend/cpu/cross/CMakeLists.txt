@@ -30,7 +30,7 @@ add_library(gtest STATIC ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_
 target_include_directories(gtest SYSTEM PUBLIC ${googletest}/include PRIVATE ${googletest})
 target_compile_options(gtest PRIVATE -O0)
 
-file(GLOB harness CONFIGURE_DEPENDS ${root}/src/verify/harness/*.cpp)
+file(GLOB_RECURSE harness CONFIGURE_DEPENDS ${root}/src/verify/harness/*.cpp)
 add_executable(tier_check ../tier_check.cpp ${harness})
 target_link_libraries(tier_check PRIVATE quire_cpu)
 
