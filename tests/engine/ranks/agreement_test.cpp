@@ -129,8 +129,8 @@ TEST(Ranks, PipelineStagesGiveOneDevicesBitsInEveryFamily) {
 }
 
 TEST(Ranks, FourRanksWorkInEveryLayout) {
-  for (const std::string_view architecture :
-       {"LlamaForCausalLM", "GptOssForCausalLM", "DeepseekV3ForCausalLM", "GlmMoeDsaForCausalLM"}) {
+  for (const std::string_view architecture : {"LlamaForCausalLM", "GptOssForCausalLM", "DeepseekV3ForCausalLM",
+                                              "DeepseekV4ForCausalLM", "GlmMoeDsaForCausalLM"}) {
     SCOPED_TRACE(architecture);
     const Model model{.architecture = architecture, .shape = {.layers = 4}};
     const Outcome one = run(model);
