@@ -4,12 +4,12 @@ import json
 
 import pytest
 import tokenizers
+from models.test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
 from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
 from support.makers_models import MAKERS_MIMO_V2
 from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS
 from support.sparse_models import publish_minimax_m3
-from test_gguf_families import TOLERANCE, VARIANTS, difference, save_variant
 
 pytestmark = pytest.mark.long
 

@@ -116,7 +116,9 @@ def test_mimo_v2s_keys_and_values_were_quantised_together_in_shards(tmp_path):
             scales.tensor_split([-(-rows // 128)], 1),
         )
         for name, *stored in zip(names, *parts, strict=True):
-            tensors[name], quantized[name], quantized[f"{name}_scale_inv"] = (part.flatten(0, 1) for part in stored)
+            tensors[name], quantized[name], quantized[f"{name}_scale_inv"] = (
+                part.flatten(0, 1).contiguous() for part in stored
+            )
     assert quantized["model.layers.0.self_attn.k_proj.weight_scale_inv"].shape == (4, 2)
     assert_fp8_matches(tensors, quantized, folder)
 
