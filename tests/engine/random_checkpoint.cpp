@@ -116,7 +116,9 @@ std::unique_ptr<Checkpoint> random_checkpoint(std::string_view architecture, con
       config["layer_types"].push_back(layer % 2 == 0 ? "sliding_attention" : "full_attention");
   }
   if (architecture == "PhimoeForCausalLM") config["num_experts_per_tok"] = 2;
-  if (architecture == "MiMoV2FlashForCausalLM") config["partial_rotary_factor"] = 0.5;
+  if (architecture == "MiMoV2FlashForCausalLM") {
+    config.update({{"partial_rotary_factor", 0.5}, {"n_shared_experts", nullptr}});
+  }
   if (architecture == "BailingMoeV3ForCausalLM") {
     config.update({{"layer_group_size", 2}, {"head_dim", 32}, {"expert_swiglu_limit_list", {0, 0.5}}});
   }

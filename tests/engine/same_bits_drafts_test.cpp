@@ -237,7 +237,7 @@ INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithHiddenStates,
                          testing::Combine(testing::Values("Qwen3_5ForCausalLM", "NemotronHForCausalLM",
                                                           "DeepseekV3ForCausalLM", "DeepseekV4ForCausalLM",
                                                           "Glm4MoeForCausalLM", "Glm5NextForCausalLM",
-                                                          "Qwen4ExpForCausalLM"),
+                                                          "Qwen4ExpForCausalLM", "Step3p5ForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
 TEST(DraftModel, ThatIsTheTargetIsAlwaysRightAtAnyTemperature) {
