@@ -2,8 +2,11 @@
 
 import json
 
+import gguf
 import numpy as np
 import pytest
+import torch
+from gguf import GGMLQuantizationType as Q
 from safetensors.torch import load_file, save_file
 from support import oracle
 from support.deepseek_v4_models import makers_tensors, save_as_published
@@ -73,7 +76,7 @@ def refusal(folder):
     [
         ({"compress_ratios": [0, 4]}, "compress_ratios has 2 entries for 3 layers"),
         ({"compress_ratios": [0, 4, 2]}, "compress_ratios holds 2"),
-        ({"compress_rate_hca": 24}, "pools keys by 24"),
+        ({"compress_rate_hca": 32}, "compressor.ape"),
         ({"o_groups": 4}, "6 heads do not form o_groups = 4"),
         ({"index_head_dim": 16}, "index_head_dim is 16"),
         ({"expert_dtype": "int4"}, "expert_dtype is 'int4'"),
@@ -98,11 +101,13 @@ def test_a_token_routed_to_no_expert_is_refused(tensors, expert, tmp_path):
 
 @pytest.mark.long
 def test_llama_cpps_converter_gives_the_same_model(tmp_path):
-    """It keeps bfloat16 and FP4 exactly, and rounds FP8 to Q8_0."""
     model = random_model(ARCHITECTURE)
+    folder = DeepseekV4Mtp(model).save(tmp_path / "folder")
     with Converter() as convert:
-        folder = DeepseekV4Mtp(model).save(tmp_path / "exact", fp8=False)
-        assert error_of(model, convert(folder, tmp_path / "exact.gguf"), "cpu") <= oracle.RANDOM_MODEL_TOLERANCE
-        file = convert(DeepseekV4Mtp(model).save(tmp_path / "fp8"), tmp_path / "fp8.gguf")
-    logits = oracle.quire_logits(file, TOKENS, "--device", "cpu", "--dtype", "float32")
-    assert oracle.mean_kl(oracle.transformers_logits(model, TOKENS), logits) <= oracle.KL_TOLERANCE
+        file = convert(folder, tmp_path / "model.gguf")
+    # It keeps bfloat16 and FP4 exactly, and rounds FP8 to Q8_0.
+    stored = load_file(folder / "model.safetensors")
+    for name, weight in makers_tensors(model).items():
+        if stored[name].dtype == torch.float8_e4m3fn:
+            weight.numpy()[:] = gguf.dequantize(gguf.quantize(weight.numpy(), Q.Q8_0), Q.Q8_0)
+    assert error_of(model, file, "cpu") <= oracle.RANDOM_MODEL_TOLERANCE

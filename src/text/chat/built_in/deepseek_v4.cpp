@@ -78,7 +78,7 @@ constexpr std::string_view kDeepseekTurns = R"(
     {{- words(message.content) }}{{ tool_list() if tools and loop.first else '' }}
   {%- elif message.role in ('user', 'tool') %}
     {{- '\n\n' if not loop.first and loop.previtem.role in ('user', 'tool') else '<｜User｜>' }}
-    {%- if message.role == 'tool' %}{{ '<tool_result>' + words(message.result_parts) + '</tool_result>' }}
+    {%- if message.role == 'tool' %}{{ '<tool_result>' + words(message.result_parts or message.content) + '</tool_result>' }}
     {%- else %}{{ words(message.content) }}{% endif %}
   {%- elif message.role == 'latest_reminder' %}
     {{- '<｜latest_reminder｜>' + words(message.content) }}
