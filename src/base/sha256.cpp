@@ -1,9 +1,11 @@
 #include "base/sha256.h"
 
-// EVP's digests use state that OpenSSL frees at exit, when an engine may still be hashing pages. These have none.
-#define OPENSSL_SUPPRESS_DEPRECATED
 #include <fmt/core.h>
 #include <openssl/sha.h>
+
+// EVP's digests use state that OpenSSL frees at exit, when an engine may still be hashing pages. These have none.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 namespace quire {
 
@@ -29,3 +31,5 @@ std::string to_hex(std::span<const uint8_t> bytes) {
 }
 
 }  // namespace quire
+
+#pragma GCC diagnostic pop

@@ -74,7 +74,7 @@ def test_what_cannot_be_pulled_is_named(hub, tmp_path):
     ("changes", "cause"),
     [
         ({"architectures": ["MadeUpForCausalLM"]}, "MadeUpForCausalLM is not supported"),
-        ({"hidden_act": "relu2"}, "hidden_act is 'relu2'"),
+        ({"hidden_act": "made_up"}, "hidden_act is 'made_up'"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
     ],
 )

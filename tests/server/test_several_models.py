@@ -76,7 +76,7 @@ def test_named_models_answer_by_name_each_with_its_own_flags(folder, tmp_path):
         ("{0}/a {0}/b -tp 2", "for a server with one model"),
         ("{0}/a {0}/missing", "no existing file or folder"),
         ("--models-dir {0}/missing", "not a folder"),
-        ('--models [{{"model":"{0}/a","port":1}}]', "models[0]: there is no flag --port"),
+        ('--models [{{"model":"{0}/a","api-key":"k"}}]', "models[0]: --api-key: it holds for the whole server"),
         ('--models [{{"model":"{0}/a","responses-store-bytes":0}}]', "share one store"),
         ("--model=", "the value is blank"),
     ],

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "cli/serve/llama_server_flags.h"
+#include "cli/serve/server_flags.h"
 #include "serving/flags/engine_flags.h"
 #include "serving/flags/model_flags.h"
 #include "serving/flags/syntax/flag_parser.h"
@@ -32,6 +33,17 @@ void add_served_model_flags(Flags& flags, ModelOptions& model) {
                 {"--enable-force-include-usage", "", "Put usage in every chunk of a stream", toggle,
                  into(model.enable_force_include_usage)}});
   add_llama_server_flags(flags, model);
+}
+
+// A key that seemed to guard one model would guard nothing.
+Flags refused_server_flags() {
+  Flags flags;
+  server::ServerOptions unused;
+  add_server_flags(flags, unused);
+  for (Flag& flag : flags) {
+    flag.set = [](const std::string& /*text*/) { fail("it holds for the whole server, so give it outside `models`"); };
+  }
+  return flags;
 }
 
 }  // namespace
@@ -98,7 +110,7 @@ ModelOptions RegistryFlags::with_own_flags(const Field& entry) const {
   ModelOptions model = common;
   model.checkpoint.model = entry.is_text() ? entry.text() : "";
   if (!entry.is_text()) {
-    Flags flags;
+    Flags flags = refused_server_flags();
     add_served_model_flags(flags, model);
     add_vllm_flags(flags);
     set_flags(flags, read_settings(flags, entry.dump()));
