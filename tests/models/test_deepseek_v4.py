@@ -1,6 +1,7 @@
 """DeepSeek-V4 in the forms that it is published in."""
 
 import json
+import shutil
 
 import gguf
 import numpy as np
@@ -13,6 +14,9 @@ from support.deepseek_v4_models import makers_tensors, save_as_published
 from support.deepseek_v4_mtp import DeepseekV4Mtp
 from support.llama_cpp import Converter
 from support.random_models import random_model, save_model
+from support.scripted_model import TURN_END, prompt_of
+from support.server import Server
+from support.tool_calls import tool
 
 ARCHITECTURE = "DeepseekV4ForCausalLM"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -63,6 +67,24 @@ def test_the_names_in_transformers_memory_load_too(tmp_path):
 @pytest.fixture(scope="module")
 def tensors():
     return makers_tensors(random_model(ARCHITECTURE))
+
+
+def test_it_is_served_in_its_own_format_with_no_template(tensors, scripted_model, tmp_path):
+    save_as_published(tensors, tmp_path, eos_token_id=TURN_END)
+    shutil.copy(scripted_model / "tokenizer.json", tmp_path)
+    hello = [{"role": "user", "content": "Hi"}]
+    with Server(tmp_path, "--threads", 1, "--kv-cache-memory-bytes", "64M") as server:
+        efforts = ["none", "low", "medium", "high", "xhigh", "max"]
+        prompts = [prompt_of(server, "/v1/chat/completions", messages=hello, reasoning_effort=each) for each in efforts]
+        assert [prompts.index(prompt) for prompt in prompts] == [0, 1, 1, 3, 4, 4]
+        tools = [tool("weather", {"city": {"enum": ["Oslo"]}}, ["city"])]
+        choice = {"type": "function", "function": {"name": "weather"}}
+        reply = server.chat(hello, tools=tools, tool_choice=choice, thinking_token_budget=8, seed=1, max_tokens=300)
+    message = reply["choices"][0]["message"]
+    assert message["reasoning"]
+    assert [call["function"] for call in message["tool_calls"]] == [
+        {"name": "weather", "arguments": '{"city": "Oslo"}'}
+    ]
 
 
 def refusal(folder):

@@ -137,8 +137,13 @@ Value limited_mixture(const Decoder& d, const Scope& scope, Value x, bool by_tok
   } else {
     how.bias = scope["gate"].vector("e_score_correction_bias", style.count);
   }
-  Value sum = mixture(scope, x, chosen, std::move(how), style);
-  return sum += limited_mlp(scope["shared_experts"], x, style.inner, style.limit);
+  // The products of x are neighbours, so that a backend can run them side by side.
+  const Scope shared = scope["shared_experts"];
+  const Value logits = score(scope["gate"], x, style.count);
+  const Value gate = linear(shared["gate_proj"], x, style.inner);
+  const Value up = linear(shared["up_proj"], x, style.inner);
+  Value sum = experts(scope["experts"], x, route(logits, chosen, std::move(how)), style);
+  return sum += linear(shared["down_proj"], gated(Activation::silu, gate, up, style.limit), x.width());
 }
 
 Value deepseek_v4_layer(const Decoder& d, const Scope& layer, Value streams, Value rotations, Compression compression,

@@ -60,7 +60,7 @@ constexpr std::string_view kDeepseekTurns = R"(
   {{- tools_closing }}
 {%- endmacro %}
 
-{%- set effort = reasoning_effort | default('low') %}
+{%- set effort = reasoning_effort | default('') %}
 {%- set is_asked = thinking is defined or enable_thinking is defined %}
 {%- set thinks = effort != 'none' and (not is_asked or thinking | default(false) or enable_thinking | default(false)) %}
 {%- set keeps_reasoning = tools or not drop_thinking | default(true) %}
