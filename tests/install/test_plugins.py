@@ -99,6 +99,12 @@ def test_the_examples_family_matches_transformers(example, model, folder, flags)
     assert error <= oracle.RANDOM_MODEL_TOLERANCE
 
 
+def test_a_folder_of_models_offers_those_that_a_plugin_runs(example, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "coder")
+    with Server(TINY, *FLAGS, "--load-format", "dummy", "--models-dir", tmp_path, "--plugin", example) as server:
+        assert server.complete(TOKENS, model="coder", max_tokens=2)["usage"]["completion_tokens"] == 2
+
+
 def test_the_examples_rule_matches_transformers_with_drafts_and_neighbours(example, model, folder):
     prompt = TOKENS[:6] * 3
     sizes = [0, 1, 2, 3]

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+import transformers
 from gguf import GGMLQuantizationType as Q
 from safetensors.torch import load_file, save_file
-from support import oracle
+from support import oracle, plain_models
 from support.adapters import adapt, projections, served_logprobs
 from support.gguf_models import convert, convert_folder
 from support.paths import CHAT_MODEL
-from support.random_models import random_model, save_model
+from support.random_models import CONFIGS, PUBLISHED, random_model, save_model
 from support.server import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -142,11 +143,19 @@ def test_ranks_batches_slots_and_the_cache_change_no_bit(mixed, ranks, device):
         assert [bits(server, *request)[1] for request in requests] == [logprobs for _, logprobs in alone]
 
 
-@pytest.mark.parametrize("stem", ["Phi3", "Qwen3_5"])
-def test_ranks_cut_fused_and_recurrent_projections(stem, tmp_path):
-    model = random_model(f"{stem}ForCausalLM")
+# The first has fused projections, and the second recurrent layers.
+QUICK = ["Phi3ForCausalLM", "Qwen3_5ForCausalLM"]
+WRAPPABLE = [name for name in CONFIGS if hasattr(transformers, name) and not hasattr(plain_models, name)]
+
+
+@pytest.mark.parametrize(
+    "architecture", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.long) for name in WRAPPABLE]
+)
+def test_every_family_takes_dora_everywhere_on_ranks(architecture, tmp_path):
+    model = random_model(architecture, **PUBLISHED.get(architecture, {}))
     expected = tune(model, tmp_path, {"dora": {"target_modules": everywhere(model), "use_dora": True}})
-    with serve(save_model(model, tmp_path / "base"), [tmp_path / "dora"], "-tp", 2) as server:
+    ranks = 3 if model.config.num_attention_heads == 3 else 2
+    with serve(save_model(model, tmp_path / "base"), [tmp_path / "dora"], "-tp", ranks) as server:
         check(server, expected)
 
 
@@ -193,8 +202,6 @@ def test_weights_that_differ_from_the_bases_and_broken_dora_are_refused(mixed, t
 
 @pytest.mark.long
 def test_a_real_model_matches_peft(tmp_path):
-    import transformers
-
     model = transformers.AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32).eval()
     tokens = transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)(oracle.REAL_TEXT)["input_ids"][:8]
     tuned = adapt(model, tmp_path / "tuned", lora_alpha=2, target_modules=everywhere(model), use_dora=True)

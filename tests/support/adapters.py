@@ -11,13 +11,14 @@ LACKING = ("lm_head", "kv_b_proj", "o_a_proj", "router", "gate", "shared_expert_
 
 
 def projections(model):
-    """Every linear layer that Quire can adapt."""
+    """Every linear layer that Quire can adapt, and peft too."""
+    refused = {"out_proj"} if model.config.model_type == "nemotron_h" else set()
     return [
         name
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Linear | Conv1D)
         and any(part.isdigit() for part in name.split("."))
-        and not set(name.split(".")) & {*LACKING, "experts"}
+        and not set(name.split(".")) & {*LACKING, *refused, "experts"}
     ]
 
 

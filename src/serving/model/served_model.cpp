@@ -41,7 +41,7 @@ ServedModel::ServedModel(ModelOptions options, std::shared_ptr<CommonStores> sto
   options_.served_model_names = served_names(options_);
   AdapterRegistry::check_options(options_);
   checkpoint_ = open_model(options_.checkpoint);
-  architecture_ = family_of(checkpoint_->config()).architecture;
+  architecture_ = family_of(*checkpoint_).architecture;
   is_gguf_ = checkpoint_->gguf_metadata() != nullptr;
   options_.engine.task = resolve_task(options_, *checkpoint_);
   const bool generates = options_.engine.task == Task::generate;

@@ -24,10 +24,10 @@ void check_may_share(const RegistryOptions& all, const ModelOptions& model) {
 }
 
 // A GGUF file's header takes too long to read for a listing.
-bool may_be_supported(const StoredModel& model) {
+bool may_be_supported(const StoredModel& model, const Plugins& plugins) {
   if (model.is_gguf() || !std::filesystem::exists(model.path / "config.json")) return true;
   try {
-    family_of(read_config(model.path / "config.json"));
+    family_of(read_config(model.path / "config.json"), plugins);
     return true;
   } catch (const Error& error) {
     return error.kind() != ErrorKind::unsupported;  // Any other fault is reported to whoever asks for the model.
@@ -64,7 +64,7 @@ std::vector<Offer> named_offers(const RegistryOptions& options) {
 std::vector<Offer> found_offers(const RegistryOptions& options) {
   std::vector<Offer> offers;
   const auto add = [&](const StoredModel& model, const std::string& to_load) {
-    if (!may_be_supported(model)) return;
+    if (!may_be_supported(model, options.common.checkpoint.plugins)) return;
     Offer& offer = offers.emplace_back(Offer{.options = options.common, .found = model});
     offer.options.checkpoint.model = to_load;
     offer.options.served_model_names = {model.name};

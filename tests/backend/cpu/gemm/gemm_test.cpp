@@ -37,7 +37,7 @@ bool takes_int8(const Encoding& encoding, DType dtype) {
 
 // Whether activations keep a second int8 term.
 bool is_weight_only(const Encoding& encoding) {
-  return (encoding.name == "INT4" || encoding.name == "INT8") && encoding.activations == ActivationScheme::unquantized;
+  return encoding.name.starts_with("INT") && encoding.activations == ActivationScheme::unquantized;
 }
 
 // A level and a code of up to six bits share a byte.
