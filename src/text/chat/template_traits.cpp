@@ -146,6 +146,11 @@ class Observer {
 
   void observe_content() {
     traits_.user = content([&](const Value& given) { return Values{message("user", given)}; });
+    // Qwen3-ASR's prints a user's audio, and none of their text.
+    const auto with_parts = [&](const Values& parts) { return render_somehow({message("user", parts)}); };
+    if (const Prompt bare = with_parts({}); bare && with_parts({text_part(kFirst)}) == bare) {
+      traits_.user.takes_parts = with_parts({object({{"type", "audio"}})}).value_or(*bare) != *bare;
+    }
     traits_.system = content([&](const Value& given) { return Values{message("system", given), user()}; });
     traits_.assistant =
         content([&](const Value& given) { return Values{user(), message("assistant", given), user()}; });
