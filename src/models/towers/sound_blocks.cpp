@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/sound_patch.h"
+#include "checkpoint/encodings/quantize.h"
 #include "checkpoint/tensors/host_tensor.h"
 
 namespace quire {
@@ -30,9 +31,8 @@ class Subsampler {
       std::vector<float> numbers = by_place(stored, inputs);
       const WeightVector bias = stem.has_bias ? scope.vector("bias", channels) : WeightVector{};
       products_.push_back(
-          products_.empty()
-              ? Linear{.weights = {host_tensor(stored.name, kPlaces * channels, for_window(numbers, bias))}}
-              : Linear{.weights = {host_tensor(stored.name, channels, std::move(numbers))}, .bias = bias});
+          products_.empty() ? Linear{.weights = {matrix_of(stored.name, kPlaces * channels, for_window(numbers, bias))}}
+                            : Linear{.weights = {matrix_of(stored.name, channels, std::move(numbers))}, .bias = bias});
       inputs = channels;
     }
     fed_ = b_.record(Feed{}, patch_.width());
@@ -60,6 +60,12 @@ class Subsampler {
   static constexpr int kPlaceInputs = kPlaces + 1;
   static constexpr int kWindowInputs = 96;
   static_assert(kWindowInputs >= kPlaces * kPlaceInputs);
+
+  // A CPU has faster products for bfloat16, and the published weights lose nothing by it.
+  TensorPtr matrix_of(const std::string& name, int rows, std::vector<float> numbers) const {
+    const TensorPtr exact = host_tensor(name, rows, std::move(numbers));
+    return b_.numerics().dtype == DType::bf16 ? quantize(exact, dense_encoding(DType::bf16)) : exact;
+  }
 
   // From [output][input][place] to [output][place][input].
   std::vector<float> by_place(const WeightVector& stored, int inputs) const {
