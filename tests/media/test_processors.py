@@ -262,7 +262,8 @@ def check_frames(pair, text, clip, bound, **changes):
     ours = pair.ours(text, path, changes=changes)
     metadata = [{"total_num_frames": len(frames), "fps": 12, "duration": len(frames) / 12}]
     options = {"do_sample_frames": True, "add_special_tokens": False, "return_tensors": "pt"}
-    theirs = pair.theirs(text=[text], videos=[frames], video_metadata=metadata, **options, **changes)
+    videos = [[frames]] if "<video>" in text else [frames]  # SmolVLM's has a list for each text.
+    theirs = pair.theirs(text=[text], videos=videos, video_metadata=metadata, **options, **changes)
     assert ours.ids == theirs["input_ids"][0].tolist()
     return lambda rows: np.testing.assert_allclose(ours.rows[0], rows(theirs, ours.rows[0].shape), rtol=0, atol=bound)
 
@@ -288,6 +289,7 @@ def test_smolvlm_video(smolvlm, pair_of, clip, monkeypatch, changes, count):
     """transformers asks the package num2words for the count's name."""
     monkeypatch.setattr(transformers.models.smolvlm.processing_smolvlm, "num2words", lambda _: count)
     sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 64}}
+    sizes["resample"] = 3  # For Lanczos, the published filter, this torchvision would use bicubic.
     videos = transformers.SmolVLMVideoProcessor(video_sampling={"fps": 1, "max_frames": 64}, **sizes)
     theirs = transformers.SmolVLMProcessor(
         smolvlm.theirs.image_processor, smolvlm.theirs.tokenizer, videos, image_seq_len=4

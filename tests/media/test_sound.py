@@ -111,6 +111,7 @@ def test_features_at_the_published_sizes(media_probe, tmp_path_factory):
     qwen = heard("Qwen3ASR", 0.977)
     frames = qwen.rows[:, :-8].reshape(-1, 7, 3, 128)[:, 3:, :2].reshape(-1, 128)
     check(frames[1:98], qwen.theirs["input_features"][0].T, 1e-4)
+    qwen.check(qwen.hearer.folder)
     gemma = heard("Gemma4", 30)
     assert gemma.ours["spans"][0][1] == 750
     frames = gemma.rows[:, :-8].reshape(-1, 3, 3, 128)[:, 1:, :2].reshape(-1, 128)
@@ -188,9 +189,10 @@ def convert():
 @pytest.mark.parametrize("stem", STEMS)
 def test_llama_cpps_converter_writes_a_tower_that_is_read(subject, convert, stem, tmp_path):
     heard = subject(stem)
-    source = write_qwens_own_layout(heard.hearer, tmp_path) if stem == "Qwen3ASR" else heard.hearer.folder
+    source = shutil.copytree(heard.hearer.folder, tmp_path / "source")
+    if stem == "Qwen3ASR":
+        write_qwens_own_layout(heard.hearer, source)
     if stem == "Voxtral":  # With the published names, which are not those that transformers saves.
-        source = shutil.copytree(source, tmp_path / "published")
         tensors = load_file(source / "model.safetensors")
         save_file(
             {name.replace(".model.model.", ".model."): own.clone() for name, own in tensors.items()},

@@ -64,7 +64,8 @@ def test_a_chat_with_two_sounds_gives_transformers_logprobs(server, voxtral, tmp
     name = server.get("/v1/models")["data"][0]
     assert name["hears"] and name["transcribes"] and "sees" not in name
     official = server.openai().chat.completions.create(model=name["id"], messages=messages, **GREEDY)
-    assert official.usage.prompt_tokens_details.cached_tokens > 0
+    assert official.choices[0].message.content == reply["choices"][0]["message"]["content"]
+    assert server.metric("encoded_media_total") == 2
 
 
 def test_a_bad_sound_is_refused_by_name(server, tmp_path):
@@ -127,6 +128,7 @@ def test_qwen_names_the_language_and_long_audio_is_cut(tmp_path):
 
         said = server.chat([{"role": "user", "content": [audio_part(short)]}], **GREEDY)
         assert said["choices"][0]["message"]["content"] == "language German<asr_text>Hallo"
+        assert "out of the prompt" in server.refusal(CHAT, messages=about(audio_part(short)))["message"]
     assert run_quire("transcribe", tmp_path, short, *FLAGS).stdout == "Hallo\n"
 
 

@@ -71,7 +71,7 @@ def test_every_form_of_a_sound_gives_the_same_bits(quire, short, tmp_path):
     path, samples = sound(tmp_path, 0.5)
     forms = [path, path.read_bytes(), (samples, 16000), [(np.stack([samples, samples]), 16000)], (samples[::-1], 16000)]
     with quire.LLM(hearer.folder, device="cpu", threads=1) as model:
-        prompts = [{"prompt": "user:<|audio|>\n", "multi_modal_data": {"audio": form}} for form in forms]
+        prompts = [{"prompt": "user:<|audio|>", "multi_modal_data": {"audio": form}} for form in forms]
         results = model.chat([{"role": "user", "content": [audio_part(path)]}], short) + model.generate(prompts, short)
         with pytest.raises(TypeError, match="samples with their rate"):
             model.generate({"prompt": "<|audio|>", "multi_modal_data": {"audio": samples}})

@@ -103,6 +103,8 @@ def _qwen(bands):
 def _gemma(stem, bands):
     processor = processors.gemma4_processor(stem)
     processor.chat_template = GEMMA_TEMPLATE
+    # llama.cpp's converter cuts the embedding to the tokenizer's size.
+    processor.tokenizer.add_tokens([f"<unused{token}>" for token in range(len(processor.tokenizer), 331)])
     tower = {}
     if stem == "Gemma4":
         processor.feature_extractor = transformers.Gemma4AudioFeatureExtractor(feature_size=bands)
@@ -112,6 +114,8 @@ def _gemma(stem, bands):
     settings = {f"{name}_token_id": token for name, token in ids.items()}
     settings |= {"eoa_token_index": processor.tokenizer.eoa_token_id, "video_token_id": processor.video_token_id}
     text = CONFIGS["Gemma4ForCausalLM"] | {"pad_token_id": 0, "moe_intermediate_size": None}
+    if stem == "Gemma4Unified":
+        text["hidden_size_per_layer_input"] = 0
     return (
         processor,
         settings | {"audio_config": tower, "vision_config": TOWERS[stem][0], "text_config": text},
@@ -163,7 +167,11 @@ def write_qwens_own_layout(hearer, folder):
         tensors[f"thinker.{name}"] = tensor
     save_file(tensors, folder / "model.safetensors")
     config = json.loads((hearer.folder / "config.json").read_text())
-    config["text_config"]["rope_parameters"] |= {"mrope_section": [24, 20, 20], "mrope_interleaved": True}
+    config["text_config"]["rope_parameters"] |= {
+        "mrope_section": [24, 20, 20],
+        "mrope_interleaved": True,
+        "interleaved": True,
+    }
     outer = {"architectures": config["architectures"], "model_type": "qwen3_asr", "thinker_config": config}
     (folder / "config.json").write_text(json.dumps(outer))
     return folder
