@@ -253,7 +253,7 @@ def test_a_published_config(path, quire, tried):
             quire(config)["attention"][0]["group"] == config["num_attention_heads"] // config["multi_query_group_num"]
         )
     elif config["model_type"] == "step3p7" and "text_config" not in config:  # transformers would read none of it.
-        text = {key: value for key, value in config.items() if key not in ("quantization_config", "model_type")}
+        text = {key: value for key, value in config.items() if key != "quantization_config"}
         check_against_modules(text_model(resolve({"model_type": "step3p7", "text_config": text})), quire(config))
     elif config["model_type"] == "kimi_k3":  # Nor for this.
         recorded, text = quire(config), config["text_config"]
