@@ -228,8 +228,13 @@ TEST_P(SameBitsWithHiddenStates, OfEachMethod) {
     SCOPED_TRACE(name_of(speculation.method));
     EngineOptions options = options_with(speculation);
     const EngineInfo info = load(architecture(), options, shape_).info;
-    options.kv_cache_memory_bytes = info.page_bytes * static_cast<size_t>(pages_needed(info, kContext) * 3 / 2);
-    EXPECT_GT(check(load(architecture(), options, shape_)).preemptions, 0U);
+    // Where states take many pages, the smaller cache may never admit requests that come to outgrow it.
+    uint64_t preemptions = 0;
+    for (int halves = 3; halves <= 4 && preemptions == 0; ++halves) {
+      options.kv_cache_memory_bytes = info.page_bytes * static_cast<size_t>(pages_needed(info, kContext) * halves / 2);
+      preemptions = check(load(architecture(), options, shape_)).preemptions;
+    }
+    EXPECT_GT(preemptions, 0U);
   }
 }
 

@@ -16,7 +16,7 @@ MULTIMODAL = {
     "Qwen3_5": ("Qwen3_5ForCausalLM", mrope(4, 2, 2)),
     "Qwen3_5Moe": ("Qwen3_5MoeForCausalLM", mrope(4, 2, 2)),
     "Qwen4Exp": ("Qwen4ExpForCausalLM", mrope(4, 2, 2, partial_rotary_factor=0.25)),
-    "Glm5Next": ("Glm5NextForCausalLM", {}),
+    "Glm5Next": ("Glm5NextForCausalLM", {"pad_token_id": 1}),
     "Gemma3": ("Gemma3ForCausalLM", {}),
     "Gemma4": ("Gemma4ForCausalLM", {}),
     "Gemma4Unified": ("Gemma4ForCausalLM", {}),
