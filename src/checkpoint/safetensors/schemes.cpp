@@ -109,6 +109,7 @@ Scheme read_modelopt_scheme(const Config& config) {
 void read_modelopt_layers(const Config& config, Quantization& result) {
   const Config layers = config.child("quantized_layers");
   for (const auto& [name, unused] : layers.json().items()) {
+    result.named[name] = result.rules.size();
     result.rules.push_back({name_parts(name), read_modelopt_scheme(layers.child(name))});
   }
 }
@@ -274,6 +275,9 @@ Encoding encoding_of(const Scheme& scheme, const std::string& name, int64_t colu
 
 const Scheme* Quantization::scheme_for(const std::string& module) const {
   const std::vector<std::string> names = rules.empty() ? std::vector<std::string>() : names_in_config(*this, module);
+  for (const std::string& name : names) {
+    if (const auto found = named.find(name); found != named.end()) return &rules[found->second].scheme;
+  }
   for (const Rule& rule : rules) {
     if (std::ranges::any_of(names, std::cref(rule.pattern))) return &rule.scheme;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -34,11 +35,12 @@ struct Quantization {
     Scheme scheme;
   };
 
-  std::string method;              // Empty for a dense checkpoint.
-  std::vector<std::string> names;  // vLLM's names for the method.
-  std::string settings;            // The config as text.
-  std::vector<Rule> rules;         // The first that matches counts.
-  std::vector<Pattern> ignored;    // Only dummy weights need these.
+  std::string method;                   // Empty for a dense checkpoint.
+  std::vector<std::string> names;       // vLLM's names for the method.
+  std::string settings;                 // The config as text.
+  std::vector<Rule> rules;              // The first that matches counts.
+  std::map<std::string, size_t> named;  // Rules that come first for a module of just this name. There may be 100,000.
+  std::vector<Pattern> ignored;         // Only dummy weights need these.
   // Set where the maker's names, which a config may use too, are not transformers'.
   std::string (*makers_name)(const std::string& module) = nullptr;
 
