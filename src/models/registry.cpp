@@ -55,7 +55,7 @@ std::span<const Family> families() {
        .defaults = R"({"max_position_embeddings": 2048, "num_local_experts": 8, "num_experts_per_tok": 2,
                        "shared_intermediate_size": 1024, "mamba_n_heads": 128, "mamba_n_groups": 1,
                        "mamba_d_state": 256, "mamba_d_head": "auto", "mamba_d_conv": 4, "mamba_expand": 2,
-                       "mamba_conv_bias": true})"},
+                       "mamba_conv_bias": true, "attention_multiplier": 1})"},
       {.architecture = "NemotronHForCausalLM",
        .record = nemotron_h,
        .defaults = R"({"max_position_embeddings": 4096, "num_key_value_heads": 8, "head_dim": 128,

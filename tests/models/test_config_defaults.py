@@ -72,6 +72,7 @@ def resolve(config):
     if config.get("rotary_dim") and not config.get("partial_rotary_factor"):
         config["partial_rotary_factor"] = config["rotary_dim"] / (config.get("head_dim") or 128)
     try:
+        config = transformers.PreTrainedConfig._decode_special_floats(config)  # As it does on reading a file.
         return transformers.CONFIG_MAPPING[model_type].from_dict(config)
     except Exception:
         return None
@@ -147,10 +148,11 @@ def check_attention(model, recorded):
 
 
 def check_rotations(model, recorded):
-    if not hasattr(model, "rotary_emb"):
+    module = getattr(model, "pos_emb" if model.config.model_type == "lfm2_moe" else "rotary_emb", None)
+    if module is None:
         assert not recorded
         return
-    rotary = type(model.rotary_emb)(model.config)
+    rotary = type(module)(model.config)
     tables = {name: table for name, table in rotary.named_buffers() if "original" not in name}
     if model.config.model_type == "deepseek_v4" and "sliding_attention" not in model.config.layer_types:
         del tables["main_inv_freq"]

@@ -59,6 +59,13 @@ def test_the_plan_counts_the_published_parameters(tmp_path):
 
 
 @pytest.mark.corpus
+def test_the_plan_counts_nemotron_3_nanos_parameters(tmp_path):
+    """It has 31.6 billion, of two bytes each."""
+    output = inspect(folder_with(DATA / "configs/nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16.json", tmp_path)).stdout
+    assert float(re.search(r"weights ([\d.]+) GiB", output)[1]) == pytest.approx(31.6e9 * 2 / 2**30, rel=0.01)
+
+
+@pytest.mark.corpus
 def test_a_sliding_models_cache_stops_growing_at_its_window(tmp_path):
     folder = folder_with(DATA / "configs/mistralai--Mistral-7B-v0.1.json", tmp_path)
     short, long, longest = (

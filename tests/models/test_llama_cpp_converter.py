@@ -8,7 +8,7 @@ from models.test_gguf_families import TOLERANCE, VARIANTS, difference, save_vari
 from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
 from support.makers_models import MAKERS_MIMO_V2
-from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS
+from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS, NEMOTRON_UNKNOWN_TO_TRANSFORMERS
 from support.sparse_models import publish_minimax_m3
 
 pytestmark = pytest.mark.long
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 # What the makers' configs have, and the converter reads, but transformers does not write.
 MAKERS_KEYS = {
     "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
-    "NemotronHForCausalLM": {"layers_block_type": NEMOTRON_LAYERS},
+    "NemotronHForCausalLM": {"layers_block_type": NEMOTRON_LAYERS} | NEMOTRON_UNKNOWN_TO_TRANSFORMERS,
     "GraniteMoeHybridForCausalLM": {"layer_types": GRANITE_LAYERS},
     "Cohere2ForCausalLM": {"rotary_pct": 1.0},
     "PhimoeForCausalLM": {"architectures": ["PhiMoEForCausalLM"]},

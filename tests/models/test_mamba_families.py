@@ -10,20 +10,25 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import oracle
 from support.llama_cpp import Converter
-from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS, PUBLISHED
+from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS, NEMOTRON_UNKNOWN_TO_TRANSFORMERS, PUBLISHED
 from support.nemotron_mtp import NemotronMtp
-from support.paths import DATA
 from support.random_models import random_model, save_model
-from test_gguf_families import TOLERANCE, difference
-from test_inspect import folder_with, inspect
-from test_oracle import TOKENS, edit_config
 
 NEMOTRON = "NemotronHForCausalLM"
 GRANITE = "GraniteMoeHybridForCausalLM"
+TOKENS = np.random.default_rng(0).integers(3, 331, 40).tolist()
+# GGUF rounds some settings to float32, and FP8 weights are scaled after their sums.
+TOLERANCE = 2e-4
+
+
+def edit_config(folder, remove=(), **changes):
+    path = folder / "config.json"
+    config = {key: value for key, value in json.loads(path.read_text()).items() if key not in remove}
+    path.write_text(json.dumps(config | changes))
 
 
 def logits_of(folder):
-    return oracle.quire_logits(folder, TOKENS[:40], "--device", "cpu", "--dtype", "float32")
+    return oracle.quire_logits(folder, TOKENS, "--device", "cpu", "--dtype", "float32")
 
 
 def test_nemotrons_older_spellings_change_nothing(tmp_path):
@@ -44,7 +49,7 @@ def test_nemotrons_older_spellings_change_nothing(tmp_path):
     for changes, reason in [
         ({"hybrid_override_pattern": "ME*EMX"}, "hybrid_override_pattern must give each layer"),
         ({"time_step_limit": [1, "many"]}, "'time_step_limit' must be two ascending numbers"),
-        ({"n_groups": 4}, "6 Mamba heads are not a multiple of its 4 groups"),
+        ({"n_groups": 5}, "12 Mamba heads are not a multiple of its 5 groups"),
         ({"ssm_state_size": 512}, "a state of 512, but Quire takes up to 256"),
     ]:
         assert reason in oracle.run_probe(folder, TOKENS[:4], "--hf-overrides", json.dumps(changes)).stderr.decode()
@@ -94,13 +99,6 @@ def test_modelopts_rules_find_nemotrons_layers_under_their_published_names(tmp_p
     assert np.abs(logits_of(folder) - expected).max() <= TOLERANCE
 
 
-@pytest.mark.corpus
-def test_the_plan_counts_nemotron_3_nanos_parameters(tmp_path):
-    """It has 31.6 billion, of two bytes each."""
-    output = inspect(folder_with(DATA / "configs/nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16.json", tmp_path)).stdout
-    assert float(re.search(r"weights ([\d.]+) GiB", output)[1]) == pytest.approx(31.6e9 * 2 / 2**30, rel=0.01)
-
-
 @pytest.mark.long
 def test_the_converters_other_layouts(tmp_path):
     """llama.cpp's converter gives each of these an architecture or tensors of its own."""
@@ -112,10 +110,11 @@ def test_the_converters_other_layouts(tmp_path):
         remove=["layers_block_type", *(key for key in config if re.search("expert|moe_|^n_group$|topk", key))],
         hybrid_override_pattern="M-*",
         num_hidden_layers=3,
+        **NEMOTRON_UNKNOWN_TO_TRANSFORMERS,
     )
 
     folders.append(NemotronMtp(random_model(NEMOTRON, **PUBLISHED[NEMOTRON])).save(tmp_path))
-    edit_config(folders[-1], layers_block_type=NEMOTRON_LAYERS)
+    edit_config(folders[-1], layers_block_type=NEMOTRON_LAYERS, **NEMOTRON_UNKNOWN_TO_TRANSFORMERS)
 
     for layers, positions in ((GRANITE_LAYERS, "nope"), (["attention"] * 3, "rope")):
         sizes = {"num_local_experts": 0, "num_experts_per_tok": 0, "layer_types": layers}
@@ -125,4 +124,5 @@ def test_the_converters_other_layouts(tmp_path):
 
     with Converter() as convert:
         for folder in folders:
-            assert difference(folder, convert(folder, folder.with_suffix(".gguf")), "cpu") <= TOLERANCE, folder.name
+            file = convert(folder, folder.with_suffix(".gguf"))
+            assert np.abs(logits_of(file) - logits_of(folder)).max() <= TOLERANCE, folder.name

@@ -17,7 +17,7 @@ DECODERS = {
         "num_hidden_layers": 6,
         "layers_block_type": [*NEMOTRON_LAYERS, "mlp"],
         "head_dim": 64,
-        "mamba_num_heads": 6,
+        "mamba_num_heads": 12,
         "mamba_head_dim": 16,
         "n_groups": 3,
         "ssm_state_size": 128,
@@ -50,6 +50,9 @@ DECODERS = {
     "Lfm2MoeForCausalLM": _LFM
     | {"num_dense_layers": 1, "num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 48},
 }
+
+# llama.cpp's converter reads Nemotron's config through transformers where it can, and then misses the layers' names.
+NEMOTRON_UNKNOWN_TO_TRANSFORMERS = {"model_type": "nemotron_h_of_its_makers"}
 
 # A GGUF file of Nemotron has MLPs or experts, but not both.
 PUBLISHED = {"NemotronHForCausalLM": {"num_hidden_layers": 5, "layers_block_type": NEMOTRON_LAYERS}}

@@ -58,7 +58,7 @@ Value granite_hybrid(Builder& b, const Config& c) {
   d.residual_scale = c.number("residual_multiplier", 1);
   d.logit_scale = 1 / c.number("logits_scaling", 1);
   AttentionOptions options = c.text("position_embedding_type", "") == "rope" ? d.rotating_heads() : d.heads();
-  options.scale = c.number("attention_multiplier", 1);
+  options.scale = c.number("attention_multiplier");
   const auto mix = [&](const Scope& layer, int index, Value x) {
     return is_mamba_layer(c, index) ? granite_mamba(d, layer["mamba"], x) : attention(layer["self_attn"], x, options);
   };
