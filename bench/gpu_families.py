@@ -33,12 +33,24 @@ def expert_count(config: dict[str, Any]) -> int:
     return int(config.get("num_experts") or config.get("n_routed_experts") or 0)
 
 
+def numbers_of_one_expert(config: dict[str, Any]) -> int:
+    """Over all the layers."""
+    if config.get("model_type") == "nemotron_h":  # Its experts have no gates, and may work in a latent space.
+        layers = sum(
+            kind in ("E", "moe") for kind in config.get("layers_block_type") or config["hybrid_override_pattern"]
+        )
+        width = 2 * (config.get("moe_latent_size") or config["hidden_size"])
+    else:
+        layers = config["num_hidden_layers"] - config.get("first_k_dense_replace", 0)
+        width = 3 * config["hidden_size"]
+    return int(layers * width * config["moe_intermediate_size"])
+
+
 def unread_bytes(config: dict[str, Any]) -> int:
     hidden: int = config["hidden_size"]
     numbers: int = 0 if config.get("tie_word_embeddings") else config["vocab_size"] * hidden
     if experts := expert_count(config):
-        layers = config["num_hidden_layers"] - config.get("first_k_dense_replace", 0)
-        numbers += layers * (experts - config["num_experts_per_tok"]) * 3 * hidden * config["moe_intermediate_size"]
+        numbers += (experts - config["num_experts_per_tok"]) * numbers_of_one_expert(config)
     return numbers * WEIGHT_BYTES
 
 
