@@ -175,6 +175,8 @@ def check_routes(model, recorded):
         assert ours["normalise"] == bool(getattr(router, "norm_topk_prob", usual))
         scale = getattr(router, "routed_scaling_factor", getattr(model.config, "moe_routed_scaling_factor", 1))
         scale = getattr(router, "router_scaling_factor", getattr(model.config, "moe_router_scaling_factor", scale))
+        if model.config.model_type == "minimax_m3_vl_text":  # It scales the experts' sum.
+            scale = model.config.routed_scaling_factor
         assert ours["scale"] == pytest.approx(scale, rel=1e-6)
 
 
@@ -255,7 +257,7 @@ def test_a_published_config(path, quire, tried):
             quire(config)["attention"][0]["group"] == config["num_attention_heads"] // config["multi_query_group_num"]
         )
     elif config["model_type"] == "step3p7" and "text_config" not in config:  # transformers would read none of it.
-        text = {key: value for key, value in config.items() if key != "quantization_config"}
+        text = {key: value for key, value in config.items() if key not in ("quantization_config", "model_type")}
         check_against_modules(text_model(resolve({"model_type": "step3p7", "text_config": text})), quire(config))
     elif config["model_type"] == "kimi_k3":  # Nor for this.
         recorded, text = quire(config), config["text_config"]

@@ -71,7 +71,9 @@ Value feed_forward(const Config& c, const Scope& layer, int index, Value x) {
   const GateLimit limit{Limiting::shifted, real(c, "swiglu_limit")};
   if (!(limit.gate > 0)) fail("{}: swiglu_limit is {}, but must be positive", c.origin(), limit.gate);
   if (!layer_is_sparse(c, index, is_marked(c, "moe_layer_freq", index, true))) {
-    return shifted_mlp(layer["mlp"], x, c.size("dense_intermediate_size"), limit);
+    // transformers saves a multimodal checkpoint's dense layers under the mixture's name.
+    const bool is_renamed = layer["block_sparse_moe.up_proj"].has("weight");
+    return shifted_mlp(layer[is_renamed ? "block_sparse_moe" : "mlp"], x, c.size("dense_intermediate_size"), limit);
   }
   const bool is_makers = !layer["mlp.gate"].has("e_score_correction_bias");
   const Scope scope = layer[is_makers ? "block_sparse_moe" : "mlp"];

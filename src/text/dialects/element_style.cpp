@@ -16,8 +16,8 @@ std::string scalar_spellings(Types types) {
   };
   add(kNull, "null");
   add(kBoolean, "true|false");
-  add(kInteger, "-?[0-9]+");
-  add(kFraction, R"(-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?)");
+  add(kInteger, "-?(0|[1-9][0-9]*)");
+  add(kFraction, R"(-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?)");
   return regex;
 }
 

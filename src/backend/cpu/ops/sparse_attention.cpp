@@ -49,10 +49,6 @@ class SparseAttentionKernel {
                              .group = group_,
                              .tokens = 1,
                              .out = out_.row(item.token) + first_head * layout_.value_size};
-      if (item.parts() == 0) {
-        std::fill_n(block.out, group_ * layout_.value_size, 0.0F);
-        return;
-      }
       float* space = space_of(thread);
       float* total = space + thread_floats_ - 2 * partial_floats_;
       if (!is_split) load_queries(item, space);
@@ -61,6 +57,11 @@ class SparseAttentionKernel {
         float* partial = is_split ? partials_ + (index * parts + part) * partial_floats_ : total + partial_floats_;
         if (!is_split) attend(pass, item, part, space, partial);
         inner_.attention.merge(block, 0, partial, total);
+      }
+      // A token that attends to nothing gives zeros.
+      for (ptrdiff_t head = 0; head < group_; ++head) {
+        float& sum = total[head * (layout_.padded_size + kTile) + layout_.padded_size + 1];
+        if (sum == 0) sum = 1;
       }
       inner_.attention.finish(block, total);
     });
