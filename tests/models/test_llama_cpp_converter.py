@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from support.llama_cpp import Converter
 from support.makers_models import MAKERS_MIMO_V2
 from support.mamba_models import GRANITE_LAYERS, NEMOTRON_LAYERS, NEMOTRON_UNKNOWN_TO_TRANSFORMERS
+from support.random_models import CONFIGS
 from support.sparse_models import publish_minimax_m3
 
 pytestmark = pytest.mark.long
@@ -18,6 +19,10 @@ MAKERS_KEYS = {
     "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
     "NemotronHForCausalLM": {"layers_block_type": NEMOTRON_LAYERS} | NEMOTRON_UNKNOWN_TO_TRANSFORMERS,
     "GraniteMoeHybridForCausalLM": {"layer_types": GRANITE_LAYERS},
+    "KimiLinearForCausalLM": {
+        "first_k_dense_replace": 1,
+        "linear_attn_config": CONFIGS["KimiLinearForCausalLM"]["linear_attn_config"] | {"short_conv_kernel_size": 4},
+    },
     "Cohere2ForCausalLM": {"rotary_pct": 1.0},
     "PhimoeForCausalLM": {"architectures": ["PhiMoEForCausalLM"]},
     "MiMoV2FlashForCausalLM": MAKERS_MIMO_V2 | {"model_type": "makers_own", "rope_parameters": None},
