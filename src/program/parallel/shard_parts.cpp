@@ -66,6 +66,7 @@ class Splitter {
     parts_.states = program.states;
     for (const Op& op : program.ops) {
       if (out_of(op) != kNoValue) writers_[static_cast<size_t>(out_of(op))] = &op;
+      if (const auto* gate = std::get_if<GateStreams>(&op)) stream_gates_.insert(gate->gates);
     }
     if (task == Task::generate) logits_ = program.logits;
     while (const Scale* scale = logits_ == kNoValue ? nullptr : std::get_if<Scale>(writer_of(logits_))) {
@@ -197,7 +198,7 @@ class Splitter {
     if (op.out == logits_) {
       part.gives_logits = true;
       give_slice(op, part);
-    } else if (op.activation == Activation::none && is_inner(op.in)) {
+    } else if (op.activation == Activation::none && is_inner(op.in) && !stream_gates_.contains(op.out)) {
       close_block(op, part);
     } else if (std::ssize(part.out) < width(op.out)) {
       op.weights = {select_rows(op.weights, part.out)};
@@ -405,6 +406,7 @@ class Splitter {
   ValueId logits_ = kNoValue;                 // As the output head gives them.
   std::vector<std::vector<uint8_t>> wanted_;  // For each column of each value that is not a view.
   std::vector<const Op*> writers_;
+  std::set<ValueId> stream_gates_;  // Too wide to sum over ranks, for the small matrices that it would split.
   std::map<const Tensor*, TensorPtr> tables_;
   std::map<int, Columns> cached_heads_;
   std::set<std::string> whole_;
