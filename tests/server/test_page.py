@@ -338,7 +338,7 @@ def test_the_picker_offers_the_models_that_chat_and_remembers_its_choice(context
     models[0]["convert"] = "embed"
     with Server(None, "--threads", 1, "--models", json.dumps(models), "--models-max", 2) as server:
         visit = Visit(context, server.url)
-        picker = visit.page.get_by_label("Model")
+        picker = visit.page.locator("#model")
         expect(picker.locator("option")).to_have_text(["one", "two"])
         picker.select_option("two")
         visit.ask(**say("count"))
