@@ -108,6 +108,8 @@ def test_generate_uses_the_template_unless_raw(client, scripted_server):
     pieces = client.generate("scripted", "Hi", raw=True, options=SEEDED, stream=True)
     assert "".join(piece.response for piece in pieces) == text
     assert client.generate("scripted").done_reason == client.chat("scripted").done_reason == "load"
+    with pytest.raises(ollama.ResponseError, match="cannot unload"):
+        client.generate("scripted", keep_alive=0)
 
 
 def test_an_image_is_seen(seeing_server):

@@ -122,6 +122,7 @@ def test_what_is_pulled_is_listed_offered_and_removed(hub):
         hub.status = 404
         assert listed(hub) == [REPO] == [model["name"] for model in server.get("/api/tags")["models"]]
         assert server.chat("Hi", model=f"hf.co/{REPO}:latest", max_tokens=1)["model"] == REPO
+        assert server.refusal("/v1/chat/completions", 404, model=f"hf.co/{REPO}/tree/v2")["code"] == "model_not_found"
         assert "since a request starts no download" in server.log
     assert run_quire("rm", REPO, env=os.environ | hub.variables).stdout.startswith(f"removed {REPO}, which freed")
     assert listed(hub) == [] and not folder.parents[1].exists()
@@ -135,6 +136,7 @@ def test_one_gguf_model_is_removed_and_a_blob_that_another_shares_stays(hub, tmp
     for name, cause in [
         ("../..", "OWNER/REPO"),
         ("a/b", "quire list"),
+        (f"https://huggingface.co/{REPO}/tree/main/Q8_0", "a part of a repository"),
         (f"{REPO}:", "no tag"),
         (f"{REPO}:Q4_K_M", "several"),
     ]:

@@ -72,14 +72,15 @@ def test_16_bit_modes_stay_near_float32(small, device, dtype):
         assert divergence <= 1.5 * oracle.mean_kl(reference, oracle.transformers_logits(peer, tokens))
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", [GPT2, CHAT_MODEL])
-def test_real_model_on_real_text(name):
+def test_real_model_on_real_text(name, device):
     tokens = transformers.AutoTokenizer.from_pretrained(name).encode(oracle.REAL_TEXT)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     reference = oracle.transformers_logits(model, tokens)
-    exact = oracle.quire_logits(name, tokens, "--device", "cpu", "--dtype", "float32")
+    exact = oracle.quire_logits(name, tokens, "--device", device, "--dtype", "float32")
     error = oracle.worst_logprob_error(reference, exact)
-    divergence = oracle.mean_kl(reference, oracle.quire_logits(name, tokens, "--device", "cpu"))
+    divergence = oracle.mean_kl(reference, oracle.quire_logits(name, tokens, "--device", device))
     print(f"worst logprob error {error:.2e}, mean KL {divergence:.2e}")
     assert error <= oracle.REAL_MODEL_TOLERANCE
     assert divergence <= oracle.KL_TOLERANCE

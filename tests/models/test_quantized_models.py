@@ -40,17 +40,18 @@ def real_model(name):
     return tokens, transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "scheme"), KL_BOUNDS)
-def test_real_model_on_real_text(tmp_path, name, scheme):
+def test_real_model_on_real_text(tmp_path, name, scheme, device):
     tokens, model = real_model(name)
     path = WRITERS[scheme](model, tmp_path / "model")
     if scheme == "Q4_K_M":
         # SmolLM2's rows of 576 leave K-quants to its down projections alone. GPT-2 has them throughout.
         assert {Q.Q4_K, Q.Q6_K} <= {tensor.tensor_type for tensor in gguf.GGUFReader(path).tensors}
     reference = oracle.transformers_logits(model, tokens)
-    exact = oracle.quire_logits(path, tokens, "--device", "cpu", "--dtype", "float32")
+    exact = oracle.quire_logits(path, tokens, "--device", device, "--dtype", "float32")
     error = oracle.worst_logprob_error(reference, exact)
-    divergence = oracle.mean_kl(reference, oracle.quire_logits(path, tokens, "--device", "cpu"))
+    divergence = oracle.mean_kl(reference, oracle.quire_logits(path, tokens, "--device", device))
     print(f"worst logprob error {error:.2e}, mean KL {divergence:.2e}")
     assert error <= oracle.REAL_MODEL_TOLERANCE
     assert divergence <= KL_BOUNDS[name, scheme]

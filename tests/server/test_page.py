@@ -180,7 +180,7 @@ def test_a_real_models_reply_is_stopped_shaded_and_replayed(context, chat_server
 
 
 def test_a_replay_takes_the_drawn_seed_and_notices_a_change(visit):
-    visit.ask(max_completion_tokens=20, temperature=5)
+    visit.ask(max_completion_tokens=20, temperature=5, ignore_eos=True)
     visit.button("Replay").click()
     expect(visit.reply.get_by_role("status")).to_contain_text("Identical: 20 tokens")
     visit.steering["seed"] = 1

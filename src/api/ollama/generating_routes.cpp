@@ -100,7 +100,11 @@ void converse(Body& body, Conversation conversation, GenerationRequest& request)
 }
 
 // A request with nothing to answer asks only that the model be loaded, which it now is.
-Reply say_loaded(const ServedModel& model, bool is_chat) {
+Reply say_loaded(const ServedModel& model, Body& body, bool is_chat) {
+  if (const Field time = body.take("keep_alive");
+      time && (!time.is_set() || time.dump() == R"("0s")" || time.dump() == R"("0")")) {
+    reject("keep_alive", "is 0, but a request cannot unload a model; see the server's --sleep-idle-seconds");
+  }
   std::string out;
   JsonWriter json(out);
   json.begin_object().member("model", model.name()).member("created_at", ollama_time(unix_time()));
@@ -113,7 +117,7 @@ Reply say_loaded(const ServedModel& model, bool is_chat) {
 
 Reply chat_for_ollama(ServedModel& model, Body& body, const Call& call) {
   const Field messages = body.take("messages");
-  if (messages.items().empty()) return say_loaded(model, true);
+  if (messages.items().empty()) return say_loaded(model, body, true);
   GenerationRequest request = read_settings(model, body);
   Conversation conversation = read_messages(messages);
   conversation.tools = body.take("tools");
@@ -134,7 +138,7 @@ Reply generate_for_ollama(ServedModel& model, Body& body, const Call& call) {
   const Field prompt = body.take("prompt");
   const Field images = body.take("images");
   const std::string suffix = body.take("suffix").text();
-  if (prompt.text().empty() && suffix.empty() && !images.is_set()) return say_loaded(model, false);
+  if (prompt.text().empty() && suffix.empty() && !images.is_set()) return say_loaded(model, body, false);
 
   GenerationRequest request = read_settings(model, body);
   if (body.take("raw").flag() || !suffix.empty() || model.text().chat_format("prompt").chat_template.empty()) {

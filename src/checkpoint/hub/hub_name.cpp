@@ -60,7 +60,7 @@ Name parse_name(const std::string& model) {
 
 std::string plain_name(const std::string& model) {
   const std::optional<Name> name = read_address(model);
-  return name ? name->text() : model;
+  return name && (name->revision.empty() || name->revision == "main") ? name->text() : model;
 }
 
 }  // namespace quire::hub

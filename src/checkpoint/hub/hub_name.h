@@ -23,7 +23,7 @@ struct Name {
 // Also takes the address of a repository, or of a GGUF file in one, as a browser shows it. Fails on anything else.
 Name parse_name(const std::string& model);
 
-// The name that such an address stands for. Any other text comes back as it is.
+// The name that such an address stands for, if it is of the branch `main`. Any other text comes back as it is.
 std::string plain_name(const std::string& model);
 
 }  // namespace quire::hub

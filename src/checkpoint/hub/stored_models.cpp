@@ -153,6 +153,9 @@ uint64_t remove_cached_model(const std::string& name, const fs::path& download_d
          repository.parent_path().string());
   }
   if (name.ends_with(':')) fail("{} has a colon but no tag; leave the colon out to remove the whole repository", name);
+  if (!parsed.revision.empty() && parsed.tag.empty()) {
+    fail("{} names a part of a repository; give {} for all of it, or a name from `quire list`", name, parsed.id());
+  }
   const uint64_t before = bytes_under(repository);
   if (parsed.tag.empty()) {
     fs::remove_all(repository);

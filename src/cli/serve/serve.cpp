@@ -72,7 +72,8 @@ class ServeCommand : public Command {
     if (has_one_model) {
       models.for_each_loaded([&](const ServedModel& model) {
         const auto [route, body] = first_request(model);
-        request = fmt::format("{} -d '{}'", route, body);
+        request =
+            model.transcribes() ? "/v1/audio/transcriptions -F file=@talk.mp3" : fmt::format("{} -d '{}'", route, body);
       });
     }
     if (!server_.api_keys.empty())
