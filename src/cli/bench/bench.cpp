@@ -85,7 +85,7 @@ class BenchCommand final : public Command {
          {"--num-prompts", "N", "Prompts in the prefill test (1)", value, into(prompts_)},
          {"--output-len", "N", "Tokens for each stream of the decode test; 0 skips it (64)", value, into(output_len_)},
          {"--streams", "N...", "Numbers of streams that decode together (1)", list, into(streams_)},
-         {"--depth", "N", "Tokens in each decoding stream's prompt (1)", value, into(depth_)},
+         {"--depth", "N...", "Tokens in each decoding stream's prompt (1)", list, into(depths_)},
          {"--repeats", "N", "Runs of each test, of which the median is given (3)", value, into(repeats_)},
          {"--json", "", "Print the results as JSON", toggle, into(json_)}});
     return flags;
@@ -94,7 +94,9 @@ class BenchCommand final : public Command {
   int run() override {
     require_model(checkpoint_);
     if (streams_.empty()) streams_ = {1};
-    if (std::min({prompts_, depth_, repeats_, std::ranges::min(streams_)}) < 1 || input_len_ < 0 || output_len_ < 0) {
+    if (depths_.empty()) depths_ = {1};
+    if (std::min({prompts_, std::ranges::min(depths_), repeats_, std::ranges::min(streams_)}) < 1 || input_len_ < 0 ||
+        output_len_ < 0) {
       fail("--num-prompts, --streams, --depth and --repeats must be at least 1, and the lengths at least 0");
     }
     engine_.prefix_caching = false;
@@ -108,7 +110,9 @@ class BenchCommand final : public Command {
     run_streams(engine, {.prompt_tokens = std::min(16, std::max(input_len_, 1)), .decode_tokens = 2}, random_);
     if (input_len_ > 0) measure(engine, "prefill", prefill_rate, {prompts_, input_len_, 0});
     for (const int streams : streams_) {
-      if (output_len_ > 0) measure(engine, "decode", decode_rate, {streams, depth_, output_len_});
+      for (const int depth : depths_) {
+        if (output_len_ > 0) measure(engine, "decode", decode_rate, {streams, depth, output_len_});
+      }
     }
 
     report_["weight_bytes"] = engine.info().weight_bytes;
@@ -144,7 +148,7 @@ class BenchCommand final : public Command {
   int prompts_ = 1;
   int output_len_ = 64;
   std::vector<int> streams_;
-  int depth_ = 1;
+  std::vector<int> depths_;
   int repeats_ = 3;
   bool json_ = false;
   std::mt19937 random_;
