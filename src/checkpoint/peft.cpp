@@ -107,6 +107,9 @@ constexpr Role kRoles[] = {{".lora_A.weight", &PeftModule::a, 2},
                            {".lora_magnitude_vector", &PeftModule::magnitudes, 1},
                            {".lora_magnitude_vector.weight", &PeftModule::magnitudes, 1}};
 
+// Some respellings are of a whole tensor's name.
+std::string canonical_module(std::string_view name) { return module_of(canonical_name(std::string(name) + ".weight")); }
+
 bool remove_ending(std::string_view& name, std::string_view ending) {
   const bool has_it = name.ends_with(ending);
   if (has_it) name.remove_suffix(ending.size());
@@ -127,7 +130,7 @@ std::map<std::string, PeftModule> pair_tensors(const fs::path& path, std::vector
         fail(ErrorKind::unsupported, "{} holds {:.200}, which is no part of LoRA or DoRA", path.string(), name);
       }
       remove_ending(name, ".base_layer");
-      copies.push_back({canonical_name(std::string(name)), is_bias, tensor});
+      copies.push_back({canonical_module(name), is_bias, tensor});
       continue;
     }
     if (tensor.shape.size() != role->dimensions || !tensor.float_type()) {
@@ -171,7 +174,7 @@ PeftAdapter read_peft_adapter(const fs::path& folder) {
            decomposed ? "no" : "a");
     }
     if (decomposed) module.magnitudes.expect_shape({module.b.shape[0]});
-    module.name = canonical_name(name);
+    module.name = canonical_module(name);
     module.scale = static_cast<float>(alphas.of(name) / (stabilised ? std::sqrt(rank) : rank));
     adapter.modules.push_back(std::move(module));
   }

@@ -94,7 +94,7 @@ std::vector<Encoding> known_encodings(int64_t columns) {
   add({integer(8, 0, DType::f32, false, ActivationScheme::int8)});
   add({fp8(ActivationScheme::unquantized), fp8(ActivationScheme::fp8), fp8(ActivationScheme::fp8, 128, 128)});
   // TQ1_0 differs from TQ2_0 in its name alone.
-  add({kTq20, integer(2, 32, DType::f16, true), integer(3, 128, DType::f16, true)});
+  add({kTq20, integer(2, 128, DType::f16, true), integer(3, 32, DType::f16, true)});
   return known;
 }
 

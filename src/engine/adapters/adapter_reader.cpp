@@ -42,8 +42,7 @@ std::string inner_name(std::string module) {
   if (is_router(module)) kind = "routers";
   if (module.ends_with("kv_b_proj")) kind = "latent attention's kv_b_proj";
   if (module.ends_with("o_a_proj")) kind = "the grouped projection o_a_proj";
-  if (!is_in_layer(module))
-    kind = "modules outside the layers, but for the embedding of tokens and the head that generates";
+  if (!is_in_layer(module)) kind = "modules outside the layers other than the tokens' embedding and a generator's head";
   if (!kind.empty())
     fail(ErrorKind::unsupported, "{} adapts {:.200}, but Quire lacks LoRA on {}", origin, module, kind);
   fail("{} adapts {:.200}, which is not a projection of this model; is it for another?", origin, module);
