@@ -102,6 +102,10 @@ def test_16_bit_and_quantised_bases_stay_near_peft(kind, device, tmp_path):
     with serve(base, [tmp_path / "tuned"], "--device", device, "--max-lora-rank", 32, dtype="bfloat16") as server:
         divergence = oracle.mean_kl(logits_of(tuned), served_logprobs(server, "tuned", TOKENS))
     print(f"mean KL {divergence:.2e}")
+    # A change of 3% in the copies is more than either base's rounding.
+    save_file(stored | {name: tensor * 1.03 for name, tensor in copies.items()}, tmp_path / "tuned" / WEIGHTS)
+    with pytest.raises(AssertionError, match="which differs from this model's"):
+        serve(base, [tmp_path / "tuned"], "--max-lora-rank", 32)
     assert divergence <= oracle.KL_TOLERANCE < oracle.mean_kl(logits_of(tuned), logits_of(model)) / 20
 
 

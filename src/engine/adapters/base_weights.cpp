@@ -49,6 +49,15 @@ std::vector<float> transposed(const std::vector<float>& matrix, size_t rows) {
   return result;
 }
 
+// How far a row may lie from the one that it was rounded or quantised from, as a share of its length: about three times
+// the usual error. FP8, and a scale for a whole row, cost more than their eight bits suggest.
+double rounding_share(const Encoding& encoding) {
+  if (encoding.kind == EncodingKind::dense) return 0x1p-8;
+  const int bits = encoding.code_bits / (encoding.codebook != nullptr ? encoding.codebook->vector : 1);
+  const bool is_coarse = encoding.kind == EncodingKind::fp8 || encoding.block == 0;
+  return std::clamp(std::ldexp(1.0, 2 - bits), is_coarse ? 0x1p-4 : 0.0, 0.5);
+}
+
 }  // namespace
 
 std::vector<float> dora_gains(const AdapterSite& site, const LowRank& matrices, std::vector<float> magnitudes) {
@@ -75,9 +84,9 @@ std::vector<float> dora_gains(const AdapterSite& site, const LowRank& matrices, 
 
 bool is_copy_of(const StoredTensor& copy, const Tensor& matrix) {
   if (copy.shape != Shape{matrix.rows(), matrix.columns()} || !copy.float_type()) return false;
-  // A row may differ by a rounding to bfloat16, or by what quantising costs. The floor is for numbers that underflow.
+  // The floor is for numbers that underflow.
   const bool is_dense = matrix.encoding().kind == EncodingKind::dense;
-  const double share = is_dense ? 0x1p-8 : 0.5;
+  const double share = rounding_share(matrix.encoding());
   const double floor = (is_dense ? 1e-7 : 1e-4) * std::sqrt(static_cast<double>(matrix.columns()));
   const DType type = copy.float_type().value_or(DType::f32);
   std::vector<float> copied(static_cast<size_t>(matrix.columns()));
