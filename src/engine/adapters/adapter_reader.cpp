@@ -1,5 +1,6 @@
 #include "engine/adapters/adapter_reader.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <future>

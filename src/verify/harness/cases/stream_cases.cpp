@@ -53,7 +53,7 @@ Case hyper_connection_case(Precision precision, int count, int size, std::vector
     streams = draft.write(streams, weights);
   }
   draft.read(streams, draft.weigh(streams, false));
-  return std::move(draft);
+  return draft;
 }
 
 Case separate_ops_case(Precision precision, int count, int size) {
@@ -63,7 +63,7 @@ Case separate_ops_case(Precision precision, int count, int size) {
   draft.write(in, draft.floats(count * (count + 2)));
   draft.read(in, draft.floats(count));
   draft.read(in, kNoValue);
-  return std::move(draft);
+  return draft;
 }
 
 Case gated_streams_case(Precision precision, int count, int size) {
