@@ -41,7 +41,8 @@ AttentionWork append_work(const AttentionSchedule& schedule, int graph_size, Sta
   return {.decode_items = staging.append(schedule.decode(), decoding),
           .prefill_items = staging.append(schedule.prefill()),
           .decode_count = static_cast<int>(decoding),
-          .prefill_count = static_cast<int>(schedule.prefill().size())};
+          .prefill_count = static_cast<int>(schedule.prefill().size()),
+          .shares_long_text = schedule.shares_long_text()};
 }
 
 size_t batch_bytes(const Program& program, const CompileOptions& options, const Capabilities& card, int state_pages) {
@@ -134,7 +135,7 @@ class CudaRunner final : public Runner {
     pass.in_source = &in_source;
     if (graph_size == 0) return entry.launch(pass);
 
-    Graph& graph = graphs_[{batch.entry, graph_size, pass.batch.positions}];
+    Graph& graph = graphs_[{batch.entry, graph_size, work.shares_long_text, pass.batch.positions}];
     if (!graph) graph = capture(entry, pass);
     check(cudaGraphLaunch(graph.get(), queue_.stream), "launching a CUDA graph");
   }
@@ -168,8 +169,9 @@ class CudaRunner final : public Runner {
   AttentionSchedule schedule_;
   AttentionSchedule source_schedule_;
   std::unique_ptr<Buffer> sampling_space_;
-  // By entry point, size and the batch's address. Each is captured when first needed, which takes a few milliseconds.
-  std::map<std::tuple<int, int, const void*>, Graph> graphs_;
+  // By entry point, size, AttentionWork::shares_long_text and the batch's address. Each is captured when first needed,
+  // which takes a few milliseconds.
+  std::map<std::tuple<int, int, bool, const void*>, Graph> graphs_;
 };
 
 }  // namespace

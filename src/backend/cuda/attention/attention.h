@@ -60,18 +60,24 @@ inline constexpr int kMaxPlainValueSize = 512;
 void launch_plain_attention(const ForwardPass& pass, const AttentionArguments& arguments);
 
 inline constexpr int kMaxTensorHeadSize = 256;
-inline constexpr int kMaxWarpgroupHeadSize = 128;
+
+constexpr bool has_warpgroup_attention(DType cache, int head_size) {
+  return size_of(cache) == 2 || (cache == DType::f8_e4m3 && head_size <= 128);
+}
 
 // Where the blocks of the decode kernel meet.
 struct DecodeSpace {
   float* partials = nullptr;     // [tile][head][partial_floats()]
-  unsigned* arrivals = nullptr;  // [token][head], zero between kernels
+  unsigned* arrivals = nullptr;  // [token][head], zero between kernels. If null, launch_merge() must follow.
 };
 
 // A tile's weighted values, then its greatest score and its sum of weights, padded to 16 bytes.
 constexpr int partial_floats(int head_size) { return head_size + 4; }
 
 void launch_decode_attention(const ForwardPass& pass, const AttentionArguments& arguments, const DecodeSpace& space);
+// Folds the tiles of the tokens that several blocks shared. A head has a multiple of kMergedColumns results.
+inline constexpr int kMergedColumns = 64;
+void launch_merge(const ForwardPass& pass, const AttentionArguments& arguments, const float* partials);
 void launch_prefill_attention(const ForwardPass& pass, const AttentionArguments& arguments);
 // The cache has the queries' type, or is FP8.
 void launch_warpgroup_attention(const ForwardPass& pass, const AttentionArguments& arguments, int multiprocessors);

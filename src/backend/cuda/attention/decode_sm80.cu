@@ -2,7 +2,8 @@
 #include "backend/cuda/dependent_launch.cuh"
 
 // A block walks a run of one token's tiles for one KV head. Each of its warps scores a quarter of the keys and then
-// weighs a quarter of the columns. Where a token has several blocks, the last to finish folds their tiles.
+// weighs a quarter of the columns. Where a token has several blocks, the last to finish folds their tiles,
+// unless that is left to a kernel of its own.
 namespace quire::cuda {
 namespace {
 
@@ -202,6 +203,7 @@ __global__ void __launch_bounds__(kThreads, kHasPeaks<kCache> ? 4 : 3)
   }
 
   if (pieces > 1) {
+    if (space.arrivals == nullptr) return;
     unsigned* arrivals = space.arrivals + unit.item.row * op.heads + unit.first_head;
     if (arrive_last(arrivals, pieces * kSplits)) fold_partials<kSize>(op, space, unit);
   } else if (head < unit.heads) {

@@ -5,7 +5,7 @@
 
 // A block stays on its multiprocessor and takes row blocks in turn. One warpgroup fetches, running ahead into the next
 // row block. The other two take 64 rows each and take turns at the softmax, so that one's hides behind the other's
-// wgmma. One-byte codes are widened on their way into shared memory.
+// wgmma. One-byte codes are widened on their way into shared memory. A tile of wide heads comes in two panels.
 namespace quire::cuda {
 namespace {
 
@@ -54,10 +54,13 @@ class Ring {
 
   __device__ uint32_t index() const { return count_ % kPanels; }
 
-  __device__ __forceinline__ uint32_t take() const {
-    await(filled(), lap());
+  // The oldest panel that is not yet released, or the one so far ahead of it.
+  __device__ __forceinline__ uint32_t take(int ahead = 0) const {
+    Ring later = *this;
+    later.count_ += ahead;
+    await(later.filled(), later.lap());
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    return panel();
+    return later.panel();
   }
 
   __device__ __forceinline__ void release() {
@@ -88,11 +91,14 @@ using Operands = Panel<kOperandType<kType>, kSize>;
 
 template <DType kType, int kSize>
 struct Rings {
-  using Queries = Ring<2, Operands<kType, kSize>::kBytes, kWarp>;
-  using Tiles = Ring<4, Operands<kType, kSize>::kBytes, kHasPeaks<kType> ? kWarp : 1>;  // Keys and values in turn.
+  static constexpr int kColumns = kOutColumns<kSize>;  // Of a panel of keys or values.
+  static constexpr int kParts = kSize / kColumns;
+  using Queries = Ring<kParts == 1 ? 2 : 1, Operands<kType, kSize>::kBytes, kWarp>;
+  // Keys and values in turn.
+  using Tiles = Ring<kParts == 1 ? 4 : 5, Operands<kType, kColumns>::kBytes, kHasPeaks<kType> ? kWarp : 1>;
   static constexpr int kPanelBytes = Queries::kBytes + Tiles::kBytes;
   static constexpr int kPeaksAt = kPanelBytes + Queries::kBarrierBytes + Tiles::kBarrierBytes;
-  static constexpr int kBytes = kSwizzleBytes + kPeaksAt + 4 * kTileKeys * sizeof(float);
+  static constexpr int kBytes = kSwizzleBytes + kPeaksAt + (kHasPeaks<kType> ? 4 * kTileKeys * sizeof(float) : 0);
 
   Queries queries;
   Tiles tiles;
@@ -268,8 +274,15 @@ __device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchT
   for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
     const auto current = next;
     next = source.find(tile + 1);
-    rings.tiles.fill([&](uint32_t to) { source.template fetch_keys<kSize>(current, to); });
-    rings.tiles.fill([&](uint32_t to) { source.template fetch_values<kSize>(current, to, 0); });
+    constexpr int kColumns = Rings<kType, kSize>::kColumns;
+#pragma unroll 1
+    for (int column = 0; column < kSize; column += kColumns) {
+      rings.tiles.fill([&](uint32_t to) { source.template fetch_keys<kColumns>(current, to, column); });
+    }
+#pragma unroll 1
+    for (int column = 0; column < kSize; column += kColumns) {
+      rings.tiles.fill([&](uint32_t to) { source.template fetch_values<kColumns>(current, to, column); });
+    }
   }
 }
 
@@ -277,17 +290,25 @@ template <DType kType, int kSize>
 __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, kSize>& rings,
                                        WarpRows<kType, kSize>& rows) {
   using Rows = Operands<kType, kSize>;
-  constexpr int kBands = kSize / kBandColumns;
+  constexpr int kParts = Rings<kType, kSize>::kParts;
+  constexpr int kBands = kSize / kParts / kBandColumns;  // Of a panel.
   Quarter<kType> scores[4];
-  const uint64_t left = describe(queries);
-  const uint64_t keys = describe(rings.tiles.take());
-  begin_wgmma();
 #pragma unroll
-  for (int step = 0; step < kSize / 16; ++step) {
-    const int offset = (step / 4 * Rows::kBandBytes + step % 4 * 32) / 16;
-    start_scores(scores, left + offset, keys + offset, step);
+  for (int part = 0; part < kParts; ++part) {
+    const uint64_t left = describe(queries + part * kBands * Rows::kBandBytes);
+    const uint64_t keys = describe(rings.tiles.take(part));
+    begin_wgmma();
+#pragma unroll
+    for (int step = 0; step < 4 * kBands; ++step) {
+      const int offset = (step / 4 * Rows::kBandBytes + step % 4 * 32) / 16;
+      start_scores(scores, left + offset, keys + offset, part + step);
+    }
+    end_wgmma_group();
   }
-  end_wgmma_group();
+  if constexpr (kParts == 2) {
+    await_wgmma<1>();
+    rings.tiles.release();
+  }
   await_wgmma<0>();
 #pragma unroll
   for (auto& quarter : scores) pin(quarter.at);
@@ -295,37 +316,39 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
 
   uint4 weights[kTileSteps];
   await_turn();
-  rows.weigh(tile, scores, rings.peaks(), weights);
+  rows.weigh(tile, scores, rings.peaks(), weights, [](int) {});
 #pragma unroll
   for (uint4& step : weights) asm volatile("" : "+r"(step.x), "+r"(step.y), "+r"(step.z), "+r"(step.w));
 
   pass_turn();
   if constexpr (kHasPeaks<kType>) rings.tiles.release();
 
-  float products[kBands][8][4];
-  const uint64_t values = describe(rings.tiles.take());
-  begin_wgmma();
+  // A wide head's results leave registers for only one band's products.
+  constexpr int kAtOnce = kParts == 1 ? kBands : 1;
+  uint64_t values = 0;
 #pragma unroll
-  for (int band = 0; band < kBands; ++band) {
+  for (int first = 0; first < kParts * kBands; first += kAtOnce) {
+    float products[kAtOnce][8][4];
+    if (first % kBands == 0) values = describe(rings.tiles.take());
+    begin_wgmma();
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
-      start_products<kType>(products[band], weights[step], values + band * Rows::kBandBytes / 16 + step * Rows::kPitch,
-                            step);
+    for (int band = 0; band < kAtOnce; ++band) {
+      const int offset = (first + band) % kBands * Rows::kBandBytes / 16;
+#pragma unroll
+      for (int step = 0; step < kTileSteps; ++step) {
+        start_products<kType>(products[band], weights[step], values + offset + step * Rows::kPitch, step);
+      }
+      end_wgmma_group();
     }
-    end_wgmma_group();
-  }
 #pragma unroll
-  for (int band = 0; band < kBands; ++band) {
-    if (band + 1 < kBands) {
-      await_wgmma<1>();
-    } else {
-      await_wgmma<0>();
-      rings.tiles.release();
+    for (int band = 0; band < kAtOnce; ++band) {
+      band + 1 < kAtOnce ? await_wgmma<1>() : await_wgmma<0>();
+      if ((first + band + 1) % kBands == 0) rings.tiles.release();
+      pin(products[band]);
+      pin(products[band] + 4);
+#pragma unroll
+      for (int pair = 0; pair < 8; ++pair) rows.fold((first + band) * 8 + pair, products[band][pair]);
     }
-    pin(products[band]);
-    pin(products[band] + 4);
-#pragma unroll
-    for (int pair = 0; pair < 8; ++pair) rows.fold(band * 8 + pair, products[band][pair]);
   }
 }
 
@@ -382,8 +405,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
   };
   const int warpgroup = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);  // Tells the compiler that it is uniform.
+  constexpr int kRegisters = kSize > 128 ? 232 : 216;  // The three warpgroups have 504 between them.
   if (warpgroup == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(504 - 2 * kRegisters));
     for_each_block([&](const RowBlock& block) {
       if constexpr (kHasPeaks<kType>) {
         fetch_codes(op, batch, block, rings);
@@ -393,7 +417,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     });
     asm volatile("cp.async.wait_all;" ::: "memory");
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
     if (warpgroup == 1) pass_turn();
     for_each_block([&](const RowBlock& block) {
       WarpRows<kType, kSize> rows(op, block);
@@ -413,12 +437,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void launch_warpgroup_attention(const ForwardPass& pass, const AttentionArguments& arguments, int multiprocessors) {
   const int row_blocks = pass.attention->prefill_count * arguments.heads;
-  with_type<DType::bf16, DType::f16, DType::f8_e4m3>(arguments.cache.type, [&]<DType kType>(TypeTag<kType>) {
-    const bool small = arguments.cache.head_size <= 64;
-    const size_t bytes = small ? Rings<kType, 64>::kBytes : Rings<kType, kMaxWarpgroupHeadSize>::kBytes;
-    launch(pass.queue, small ? warpgroup_attention<kType, 64> : warpgroup_attention<kType, kMaxWarpgroupHeadSize>,
-           {dim3(std::min(row_blocks, multiprocessors)), kThreads, bytes}, arguments, pass.batch,
-           pass.attention->prefill_items, row_blocks);
+  with_tile_shape(arguments.cache, [&]<DType kType, int kSize>(TypeTag<kType>, std::integral_constant<int, kSize>) {
+    if constexpr (has_warpgroup_attention(kType, kSize)) {
+      launch(pass.queue, warpgroup_attention<kType, kSize>,
+             {dim3(std::min(row_blocks, multiprocessors)), kThreads, Rings<kType, kSize>::kBytes}, arguments,
+             pass.batch, pass.attention->prefill_items, row_blocks);
+    }
   });
 }
 

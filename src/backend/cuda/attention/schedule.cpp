@@ -8,6 +8,7 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kMaxDraftingRun = 17;
+constexpr int kLongTextTiles = 20;  // From here on, folding in one block takes longer than a further kernel does.
 
 // An item is a block for each KV head.
 int busy_items(const Program& program, const Capabilities& device) {
@@ -58,6 +59,7 @@ AttentionSchedule::AttentionSchedule(const Program& program, const CompileOption
 void AttentionSchedule::plan(std::span<const BatchSequence> sequences) {
   decode_.clear();
   prefill_.clear();
+  shares_long_text_ = false;
   int64_t all_tiles = 0;
   for (const BatchSequence& sequence : sequences) {
     if (decodes(sequence)) all_tiles += int64_t{sequence.token_count} * tiles_of(sequence);
@@ -80,6 +82,7 @@ void AttentionSchedule::plan(std::span<const BatchSequence> sequences) {
       const int pieces = partials + tiles > max_partials_ ? 1 : pieces_of(tiles, piece_tiles);
       for (int piece = 0; piece < pieces; ++piece) decode_.push_back({index, row, piece, pieces, partials});
       if (pieces > 1) partials += tiles;
+      shares_long_text_ |= pieces > 1 && tiles >= kLongTextTiles;
     }
   }
   std::ranges::stable_sort(decode_, std::greater{}, [&](const DecodeItem& item) {

@@ -23,6 +23,7 @@ class AttentionSchedule {
 
   const std::vector<DecodeItem>& decode() const { return decode_; }
   const std::vector<PrefillItem>& prefill() const { return prefill_; }
+  bool shares_long_text() const { return shares_long_text_; }
   // No batch of this many tokens has more decode items.
   int decode_bound(int tokens) const { return tokens + busy_items_; }
 
@@ -30,6 +31,7 @@ class AttentionSchedule {
   int max_partials_;
   int busy_items_;  // This many keep the card's memory busy.
   int wave_items_;  // For latent caches, whose blocks fill a multiprocessor each: how many run at once. Otherwise 0.
+  bool shares_long_text_ = false;
   std::vector<DecodeItem> decode_;
   std::vector<PrefillItem> prefill_;
 };

@@ -63,8 +63,8 @@ class TileSource {
   }
 
   template <int kColumns>
-  __device__ __forceinline__ void fetch_keys(const Tile& tile, uint32_t to) const {
-    fetch<kColumns>(tile, to, 0, 0);
+  __device__ __forceinline__ void fetch_keys(const Tile& tile, uint32_t to, int first_column = 0) const {
+    fetch<kColumns>(tile, to, 0, first_column);
   }
 
   template <int kColumns>

@@ -81,7 +81,14 @@ bool accepts_warpgroup(const Attention& attention, const Program& program, const
   const CacheInfo& cache = program.cache(attention.cache);
   return accepts_tensor(attention, program, device) && device.has_warpgroup_mma() &&
          (cache.type == program.value(attention.query).type || cache.type == DType::f8_e4m3) &&
-         cache.head_size <= kMaxWarpgroupHeadSize;
+         has_warpgroup_attention(cache.type, cache.head_size);
+}
+
+void decode(const ForwardPass& pass, const AttentionArguments& arguments, const DecodeSpace& space) {
+  const bool merges_apart = pass.attention->shares_long_text && arguments.cache.retention.keeps_all() &&
+                            arguments.value_size % kMergedColumns == 0;
+  launch_decode_attention(pass, arguments, {space.partials, merges_apart ? nullptr : space.arrivals});
+  if (merges_apart) launch_merge(pass, arguments, space.partials);
 }
 
 template <bool kWarpgroups>
@@ -94,7 +101,7 @@ Launcher build_tensor(const Attention& attention, KernelBuilder& builder) {
           "attention's counters for " + std::to_string(attention.heads) + " heads", sizeof(unsigned) * counters))};
   return [arguments = load_attention_arguments(attention, builder), space,
           multiprocessors = capabilities_of(builder).multiprocessors](const ForwardPass& pass) {
-    if (pass.attention->decode_count > 0) launch_decode_attention(pass, arguments, space);
+    if (pass.attention->decode_count > 0) decode(pass, arguments, space);
     if (pass.attention->prefill_count == 0) return;
     kWarpgroups ? launch_warpgroup_attention(pass, arguments, multiprocessors)
                 : launch_prefill_attention(pass, arguments);
@@ -144,7 +151,7 @@ void add_attention_kernels(KernelTable& table) {
                               accepts_prepare, build_prepare<launch_prepare_any>);
   table.add<Attention>(
       {"warpgroup_attention", 2,
-       "tensor cores, with sm_90's wgmma in prefill, for a cache of --dtype or fp8 and heads of up to 128"},
+       "tensor cores, with sm_90's wgmma in prefill, for a cache of --dtype, or of fp8 with heads of up to 128"},
       accepts_warpgroup, build_in_view<build_tensor<true>>);
   table.add<Attention>({"tensor_attention", 1,
                         "tensor cores, for sm_80 or later, 16-bit activations and heads of up to 256 in steps of 8"},

@@ -278,6 +278,16 @@ class Fold {
   float weight_;
 };
 
+// A Fold's two factors, for kernels that apply them at different times or pass them between lanes.
+struct FoldFactors {
+  float decay = 1;
+  float weight = 0;
+
+  static __device__ __forceinline__ FoldFactors of(const Fold& fold) { return {fold(1, 0), fold(0, 1)}; }
+  __device__ __forceinline__ float add(float decayed, float tile) const { return fmaf(tile, weight, decayed); }
+  __device__ __forceinline__ float operator()(float so_far, float tile) const { return add(so_far * decay, tile); }
+};
+
 // Turns two weighted values of a head into results.
 class Finish {
  public:

@@ -34,6 +34,7 @@ struct AttentionWork {
   const PrefillItem* prefill_items = nullptr;
   int decode_count = 0;
   int prefill_count = 0;
+  bool shares_long_text = false;  // Some token's tiles are too many for one block to fold.
 };
 
 }  // namespace quire::cuda

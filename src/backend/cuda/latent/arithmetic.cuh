@@ -25,16 +25,6 @@ __device__ __forceinline__ float weight_of(float score, float greatest) {
   return power_of_two(fmaf(score, 0.0F, score - greatest));
 }
 
-// A Fold's two factors, for kernels that apply them at different times or pass them between lanes.
-struct FoldFactors {
-  float decay = 1;
-  float weight = 0;
-
-  static __device__ __forceinline__ FoldFactors of(const Fold& fold) { return {fold(1, 0), fold(0, 1)}; }
-  __device__ __forceinline__ float add(float decayed, float tile) const { return fmaf(tile, weight, decayed); }
-  __device__ __forceinline__ float operator()(float so_far, float tile) const { return add(so_far * decay, tile); }
-};
-
 __device__ __forceinline__ float* partial_of(const LatentArguments& arguments, int latent, int partial, int head) {
   return arguments.partials +
          (static_cast<size_t>(partial) * arguments.attention.heads + head) * partial_floats(latent);

@@ -20,7 +20,6 @@ struct LatentArguments {
 
 // Takes the decode items, and ends by launching the merge of those that shared a token.
 void launch_latent_decode(const ForwardPass& pass, const LatentArguments& arguments);
-void launch_latent_merge(const ForwardPass& pass, const LatentArguments& arguments);
 
 // This or the next takes the prefill items.
 void launch_latent_prefill(const ForwardPass& pass, const LatentArguments& arguments);

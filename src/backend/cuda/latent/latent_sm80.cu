@@ -414,7 +414,7 @@ void launch_any(const ForwardPass& pass, const LatentArguments& arguments, bool 
 
 void launch_latent_decode(const ForwardPass& pass, const LatentArguments& arguments) {
   launch_any(pass, arguments, true);
-  launch_latent_merge(pass, arguments);
+  launch_merge(pass, arguments.attention, arguments.partials);
 }
 
 void launch_latent_prefill(const ForwardPass& pass, const LatentArguments& arguments) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backend/cuda/attention/tile.cuh"
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/latent/arithmetic.cuh"
 
 // Folds the tiles of tokens that several blocks shared. Tiles must fold in order, but columns are independent, so the
 // blocks of all of a token's pieces share out its columns.
@@ -43,13 +43,17 @@ struct Tiles {
 
 class Merge {
  public:
-  __device__ __forceinline__ Merge(const LatentArguments& arguments, const DecodeItem& item, int tiles)
-      : arguments_(arguments),
-        op_(arguments.attention),
-        item_(item),
-        tiles_(tiles),
-        latent_(op_.out.width / op_.heads) {}
+  __device__ __forceinline__ Merge(const AttentionArguments& op, const float* partials, const DecodeItem& item,
+                                   int tiles)
+      : op_(op), partials_(partials), item_(item), tiles_(tiles), size_(op.value_size) {}
 
+  __device__ __forceinline__ void run() const {
+    const bool has_spare_blocks = item_.pieces >= kManyPieces || blocks() * kMergedColumns >= op_.out.width;
+    if (has_spare_blocks || size_ % (4 * kWarp) != 0) return by_blocks();
+    tiles_ <= 4 && size_ % (8 * kWarp) == 0 ? by_warps<2, 4>() : by_warps<1, 16>();
+  }
+
+ private:
   // For a token of few pieces. A warp takes kGroups groups of 128 columns, and loads kInFlight tiles at once.
   template <int kGroups, int kInFlight>
   __device__ __forceinline__ void by_warps() const {
@@ -58,14 +62,14 @@ class Merge {
 #pragma unroll 1
     for (int start = (warp() * blocks() + block()) * kColumns; start < op_.out.width;
          start += kWarps * blocks() * kColumns) {
-      const int head = start / latent_;
-      const int column = start % latent_ + lane() * 4;
+      const int head = start / size_;
+      const int column = start % size_ + lane() * 4;
       const Tiles tiles = tiles_of(head);
       Normaliser total;
       float4 sums[kGroups] = {};
 #pragma unroll 1
       for (int first = 0; first < tiles_; first += kInFlight) {
-        const auto own = tiles.read<Normaliser>(first + lane() % kInFlight, latent_);
+        const auto own = tiles.read<Normaliser>(first + lane() % kInFlight, size_);
         float4 values[kInFlight][kGroups];
 #pragma unroll
         for (int i = 0; i < kInFlight * kGroups; ++i) {
@@ -92,7 +96,7 @@ class Merge {
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         const float4& four = sums[group];
-        uint32_t* results = result_of(op_, latent_, item_.row, head, column + group * kGroupColumns);
+        uint32_t* results = result_of(head, column + group * kGroupColumns);
         *reinterpret_cast<uint2*>(results) = {finish(four.x, four.y), finish(four.z, four.w)};
       }
     }
@@ -101,20 +105,20 @@ class Merge {
   // A token of many pieces has blocks to spare, and is bound by the wait for each load. So a block takes 64 columns.
   // Its warps load 32 tiles each, all at once, and then fold them in turn.
   __device__ __forceinline__ void by_blocks() const {
-    constexpr int kColumns = 2 * kWarp;
+    constexpr int kColumns = kMergedColumns;
     __shared__ float greatests[kWarps];
     __shared__ float4 folds[kWarps][kWarp];  // A tile's decay, weight and sum of weights.
     __shared__ float4 relay[kWarp];          // A lane's two columns so far, and the sum of weights.
 #pragma unroll 1
     for (int start = block() * kColumns; start < op_.out.width; start += blocks() * kColumns) {
-      const int head = start / latent_;
-      const int column = start % latent_ + lane() * 2;
+      const int head = start / size_;
+      const int column = start % size_ + lane() * 2;
       const Tiles tiles = tiles_of(head);
       float greatest = kLowestScore;
       if (warp() == 0) relay[lane()] = {};
 #pragma unroll 1
       for (int first = 0; first < tiles_; first += kThreads) {
-        const auto own = tiles.read<Normaliser>(first + threadIdx.x, latent_);
+        const auto own = tiles.read<Normaliser>(first + threadIdx.x, size_);
         float2 values[kWarp];
 #pragma unroll
         for (int i = 0; i < kWarp; ++i) values[i] = tiles.read<float2>(first + warp() * kWarp + i, column);
@@ -147,12 +151,11 @@ class Merge {
       }
       if (warp() == 0) {
         const float4 sums = relay[lane()];
-        *result_of(op_, latent_, item_.row, head, column) = Finish(op_, head, {greatest, sums.z})(sums.x, sums.y);
+        *result_of(head, column) = Finish(op_, head, {greatest, sums.z})(sums.x, sums.y);
       }
     }
   }
 
- private:
   static __device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
   static __device__ __forceinline__ int warp() { return threadIdx.x / kWarp; }
   static __device__ __forceinline__ float of_lane(float value, int lane) { return __shfl_sync(kAllLanes, value, lane); }
@@ -160,36 +163,41 @@ class Merge {
   __device__ __forceinline__ int block() const { return item_.piece * gridDim.x + blockIdx.x; }
 
   __device__ __forceinline__ Tiles tiles_of(int head) const {
-    return {partial_of(arguments_, latent_, item_.first_partial, head), op_.heads * partial_floats(latent_), tiles_};
+    const size_t first = static_cast<size_t>(item_.first_partial) * op_.heads + head;
+    return {partials_ + first * partial_floats(size_), op_.heads * partial_floats(size_), tiles_};
   }
 
-  const LatentArguments& arguments_;
+  __device__ __forceinline__ uint32_t* result_of(int head, int column) const {
+    uint16_t* row = static_cast<uint16_t*>(op_.out.data) + static_cast<size_t>(item_.row) * op_.out.stride;
+    return reinterpret_cast<uint32_t*>(row + head * size_ + column);
+  }
+
   const AttentionArguments& op_;
+  const float* partials_;
   const DecodeItem& item_;
   int tiles_;
-  int latent_;
+  int size_;
 };
 
 __global__ void __launch_bounds__(kThreads, 2)
-    merge_tiles(const __grid_constant__ LatentArguments arguments, BatchTokens batch, const DecodeItem* items) {
+    merge_tiles(const __grid_constant__ AttentionArguments op, const float* partials, BatchTokens batch,
+                const DecodeItem* items) {
   allow_next_kernel();
   const DecodeItem item = items[blockIdx.y];
-  const int tiles = item.pieces > 1 ? batch.positions[item.row] / kTileKeys + 1 : 0;
+  const int keys = item.pieces > 1 ? op.keys_end(batch.sequences[item.sequence], batch.positions[item.row]) : 0;
+  const int tiles = (keys + kTileKeys - 1) / kTileKeys;
   wait_for_inputs();
-  if (tiles == 0) return;
-  const Merge merge(arguments, item, tiles);
-  if (item.pieces >= kManyPieces) return merge.by_blocks();
-  tiles <= 4 ? merge.by_warps<2, 4>() : merge.by_warps<1, 16>();
+  // The decode kernel of a cache that is not latent finishes a lone tile itself.
+  if (tiles > (op.cache.latent ? 0 : 1)) Merge(op, partials, item, tiles).run();
 }
 
 }  // namespace
 
-void launch_latent_merge(const ForwardPass& pass, const LatentArguments& arguments) {
+void launch_merge(const ForwardPass& pass, const AttentionArguments& arguments, const float* partials) {
   // A large batch has few shared tokens, and its idle blocks cost more than their help would save.
-  const int least_blocks = pass.tokens <= 64 ? 2 : 1;
-  const dim3 grid(std::max(divide_up(arguments.attention.heads, kBundleHeads), least_blocks),
-                  pass.attention->decode_count);
-  launch(pass.queue, merge_tiles, {grid, kThreads}, arguments, pass.batch, pass.attention->decode_items);
+  const int least_blocks = pass.tokens > 64 ? 1 : (arguments.cache.latent ? 2 : 4);
+  const dim3 grid(std::max((arguments.heads + 15) / 16, least_blocks), pass.attention->decode_count);
+  launch(pass.queue, merge_tiles, {grid, kThreads}, arguments, partials, pass.batch, pass.attention->decode_items);
 }
 
 }  // namespace quire::cuda
