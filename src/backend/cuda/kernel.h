@@ -16,6 +16,7 @@ struct CudaTarget final : KernelTarget {
   std::string name() const override { return description; }
   std::span<const KernelRow> kernels() const override;
   size_t page_bytes(const CacheInfo& cache) const override;
+  size_t piece_bytes(const Program& program, int state) const override;
   size_t overhead_bytes(const Program& program, const CompileOptions& options, int state_pages) const override;
 
   Capabilities capabilities;

@@ -23,6 +23,15 @@ std::string fingerprint_of(const ModelSetup& setup, const std::string& weights_d
   return fmt::format("quire-n{}-{}", kNumericsVersion, to_hex(std::span(digest).first(12)));
 }
 
+// A kernel that works in chunks lays out a recurrent state in a way of its own, even in as many pages.
+std::string state_layouts(const ModelSetup& setup) {
+  std::string names;
+  for (const KernelChoice& choice : setup.needs.kernels) {
+    if (choice.kernel.starts_with("chunked_")) names += "\n" + choice.kernel;
+  }
+  return names;
+}
+
 }  // namespace
 
 LoadedModel load_model(Checkpoint& checkpoint, const EngineOptions& options) {
@@ -51,8 +60,9 @@ LoadedModel load_model(Checkpoint& checkpoint, const EngineOptions& options) {
   load_drafter(setup, options, model);
   if (!setup.media.towers.empty()) model.encoders = std::make_unique<Encoders>(setup.media, model.backend);
   info.fingerprint = fingerprint_of(setup, digest.get(), model.backend.device->info());
-  identify_cache(fmt::format("{}\n{}\n{}", setup.recorded.architecture, digest.get(), setup.description),
-                 model.backend.device->info(), info, model.external);
+  identify_cache(
+      fmt::format("{}\n{}\n{}{}", setup.recorded.architecture, digest.get(), setup.description, state_layouts(setup)),
+      model.backend.device->info(), info, model.external);
   return model;
 }
 

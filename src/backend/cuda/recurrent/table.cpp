@@ -1,5 +1,8 @@
+#include <algorithm>
+#include <array>
+
 #include "backend/cuda/kernel.h"
-#include "backend/cuda/recurrent/recurrent.h"
+#include "backend/cuda/recurrent/chunked.h"
 #include "base/checked.h"
 
 namespace quire::cuda {
@@ -36,7 +39,17 @@ bool accepts_delta(const DeltaRule& delta, const Program& program, const Capabil
          program.value(delta.key).width / delta.key_heads <= kMaxDeltaKeySize;
 }
 
-auto build_delta(const DeltaRule& delta, KernelBuilder& builder) {
+bool accepts_chunked_delta(const DeltaRule& delta, const Program& program, const Capabilities& device) {
+  const auto is_aligned = [&](ValueId id) { return rows_start_on(program, id, 16); };
+  return accepts_delta(delta, program, device) && device.has_tensor_cores() && delta.decay_floor == 0 &&
+         program.value(delta.out).type == DType::bf16 && program.value(delta.decay).width == delta.value_heads &&
+         program.value(delta.key).width == delta.key_heads * kChunkedKeySize &&
+         program.value(delta.value).width % (delta.value_heads * kChunkedColumns) == 0 &&
+         std::ranges::all_of(std::array{delta.query, delta.key, delta.value, delta.out}, is_aligned);
+}
+
+template <auto kLaunch>
+Launcher build_delta(const DeltaRule& delta, KernelBuilder& builder) {
   const DeltaArguments arguments{.state = load_state(builder, delta.state),
                                  .key_heads = delta.key_heads,
                                  .value_heads = delta.value_heads,
@@ -51,7 +64,7 @@ auto build_delta(const DeltaRule& delta, KernelBuilder& builder) {
                                  .decay = builder.matrix(delta.decay),
                                  .beta = builder.matrix(delta.beta),
                                  .out = builder.matrix(delta.out)};
-  return [arguments](const ForwardPass& pass) { launch_delta_rule(pass, arguments); };
+  return [arguments](const ForwardPass& pass) { kLaunch(pass, arguments); };
 }
 
 }  // namespace
@@ -64,12 +77,27 @@ StateLayout load_state(KernelBuilder& builder, int index) {
   return {builder.memory.cache, builder.pages.page_bytes, builder.constant(pieces)};
 }
 
+size_t CudaTarget::piece_bytes(const Program& program, int state) const {
+  for (const Op& op : program.ops) {
+    const auto* delta = std::get_if<DeltaRule>(&op);
+    if (delta == nullptr || delta->state != state || !accepts_chunked_delta(*delta, program, capabilities)) continue;
+    const int parts = program.value(delta->value).width / (delta->value_heads * kChunkedColumns);
+    return sizeof(ChunkedState) * static_cast<size_t>(parts);
+  }
+  return KernelTarget::piece_bytes(program, state);
+}
+
 void add_recurrent_kernels(KernelTable& table) {
   table.add<ShortConvolution>({"short_convolution", 0, "any card; 2 to 10 taps"}, accepts_convolution,
                               build_convolution);
   table.add<DeltaRule>(
       {"delta_rule", 0, "any card; one fp32 recurrence for prefill and decode, with keys of up to 256"}, accepts_delta,
-      build_delta);
+      build_delta<launch_delta_rule>);
+  // The start of this name keeps its stored pages apart from those of the other layout; see load_model().
+  table.add<DeltaRule>({"chunked_delta_rule", 1,
+                        "tensor cores on chunks of 16 tokens, for sm_80 or later, bfloat16, keys of 128 and one decay "
+                        "for each head"},
+                       accepts_chunked_delta, build_delta<launch_chunked_delta_rule>);
 }
 
 }  // namespace quire::cuda
