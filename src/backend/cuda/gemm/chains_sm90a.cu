@@ -70,7 +70,7 @@ class ChainWarp {
     if (team_ == last_team) rings_.template store<kType>(patch, tile_, sums);
   }
 
-  // With no teams and a fixed integer format it can go a slab at a time, in far fewer registers.
+  // With no teams and a fixed format it can go a slab at a time, in far fewer registers.
   __device__ __forceinline__ void run_alone(const Patch& patch) {
     constexpr int kBits = Source::kCodeBits;
     float sums[kTokens / 2] = {};
@@ -85,7 +85,7 @@ class ChainWarp {
       for (int slab = 0; slab < kBlockSlabs; ++slab) {
         uint32_t pairs[4 * kSlabSteps];
         read_words(block, lane(), words, divide_up(slab * kBits, 4), divide_up((slab + 1) * kBits, 4));
-        centred_pairs<kType, kBits>(&words[slab * kBits], pairs);
+        fixed_levels<kType, Source>(&words[slab * kBits], pairs);
         scales.apply(rings_.format(), slab * kSlabSteps, pairs);
 #pragma unroll
         for (int step = 0; step < kSlabSteps; step += 2) {

@@ -121,17 +121,32 @@ __device__ __forceinline__ void table_levels(const Format& format, const Block& 
 }
 
 // Gives 1/256 of each level, which is what e4m3's bits are worth in half precision.
-template <DType kType>
-__device__ __forceinline__ void fp8_levels(const Block& block, int lane, Fragments& pairs) {
+template <DType kType, int kCount>
+__device__ __forceinline__ void fp8_pairs(const uint32_t* words, uint32_t (&pairs)[kCount]) {
   using P = Pairs<kType>;
   constexpr int kShift = 11 - P::kMantissa;
-  uint32_t words[33];
-  read_words(block, lane, words);
 #pragma unroll
-  for (int i = 0; i < kLanePairs; ++i) {
+  for (int i = 0; i < kCount; ++i) {
     const uint32_t top = i % 2 == 0 ? words[i / 2] << 8 : words[i / 2];
     pairs[i] = and_or(top >> kShift, twice(0x7F00 >> kShift), top & twice(0x8000));
     if constexpr (!P::kHalf) pairs[i] = P::scale(pairs[i], (P::kBias + 112) << P::kMantissa, 0, 0);
+  }
+}
+
+template <DType kType>
+__device__ __forceinline__ void fp8_levels(const Block& block, int lane, Fragments& pairs) {
+  uint32_t words[33];
+  read_words(block, lane, words);
+  fp8_pairs<kType>(words, pairs);
+}
+
+// The levels of some of a fixed format's steps.
+template <DType kType, typename Source, int kCount>
+__device__ __forceinline__ void fixed_levels(const uint32_t* words, uint32_t (&pairs)[kCount]) {
+  if constexpr (Source::kLevels == Levels::fp8) {
+    fp8_pairs<kType>(words, pairs);
+  } else {
+    centred_pairs<kType, Source::kCodeBits>(words, pairs);
   }
 }
 

@@ -82,10 +82,6 @@ void launch_epilogue(const Queue& queue, const Matrix& sums, int first_tile, int
 // to[t][j] = from[t][order[j]], or from[t][j] if `order` is null.
 void launch_gather(const Queue& queue, const Matrix& from, const int32_t* order, int tokens, const Matrix& to);
 
-// to[t] = from[t] / scales[t] in e4m3, where the scale maps the row's greatest magnitude to the type's. The width is a
-// multiple of 8.
-void launch_quantise(const Queue& queue, const Matrix& from, int tokens, const Matrix& to, float* scales);
-
 // The table holds `rows` rows from `first_row`.
 void launch_embed(const ForwardPass& pass, const PackedMatrix& table, const int32_t* order, EmbedIndex index,
                   int first_row, int rows, const Matrix& out);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <optional>
 
+#include "backend/cuda/gemm/fp8.h"
 #include "backend/cuda/gemm/stream_shape.h"
 #include "base/checked.h"
 #include "base/log.h"
@@ -80,34 +82,45 @@ std::vector<std::byte> echoed_rows(int rows, int columns, DType type, float echo
   return bytes;
 }
 
+// FP8 rows whose runs of 128 columns differ in size, so that adding the runs' sums has something to round.
+std::vector<std::byte> uneven_rows(int rows, int columns) {
+  std::vector<std::byte> codes(static_cast<size_t>(rows) * static_cast<size_t>(columns));
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const uint64_t bits = mix_bits((codes.size() + i) * kGoldenRatio);
+    codes[i] = static_cast<std::byte>((bits & 0x9F) + i / 128 % 4 * 0x18);
+  }
+  return codes;
+}
+
 }  // namespace
 
 // A small product whose exact sums are all zero. What a kernel gives is its rounding alone, so another order of
-// summation changes nearly every output, even in 16 bits.
+// summation changes nearly every output, even in 16 bits. FP8 runs would cancel exactly, so where Quire has an FP8
+// kernel the sums are instead scaled to lie midway between two 16-bit numbers.
 class Library::Trial {
  public:
   Trial(const Library& library, const LibraryShape& shape, const Queue& queue)
       : library_(library), shape_(shape), queue_(queue) {
-    const std::vector<std::byte> weights = echoed_rows(kRows, shape.columns, shape.operand_type, -1.0F);
-    const std::vector<std::byte> in = echoed_rows(kTokens, shape.columns, shape.operand_type, 1.0F);
+    const bool own_fp8 = library.has_own_fp8(shape);
+    const auto rows_of = [&](int rows, float echo) {
+      return own_fp8 ? uneven_rows(rows, shape.columns) : echoed_rows(rows, shape.columns, shape.operand_type, echo);
+    };
+    const std::vector<std::byte> weights = rows_of(kRows, -1.0F);
+    const std::vector<std::byte> in = rows_of(kTokens, 1.0F);
     const std::vector<float> ones(kRows, 1.0F);
-    memory_ = allocate_device(kSumBytes + 256 + weights.size() + in.size() + kOverreadBytes);
+    memory_ = allocate_device(kSumBytes + 3 * 256 + weights.size() + in.size() + kOverreadBytes);
     end_ = memory_.get() + kSumBytes;
     operands_.sums = {memory_.get(), kRows, kRows, shape.sum_type};
     operands_.row_scales = operands_.token_scales = static_cast<float*>(append(std::as_bytes(std::span(ones))));
     operands_.weights = append(weights);
     operands_.in = {append(in), shape.columns, shape.columns, shape.operand_type};
     operands_.tokens = kTokens;
-    if (shape.operand_type == DType::f8_e4m3) return;
-
-    const PackedMatrix matrix{.format = dense_format(shape.operand_type),
-                              .data = static_cast<const std::byte*>(operands_.weights),
-                              .tiles = kRows / kTileRows,
-                              .columns = shape.columns,
-                              .tile_bytes = kTileRows * shape.columns * 2};
-    launch_stream({queue.stream}, {matrix, operands_.in, kTokens, {.out = operands_.sums}},
-                  choose_stream_shape(matrix, kTokens, library.capabilities_));
-    expected_ = take_sums();
+    if (own_fp8) {
+      aim_scales_at_ties();
+    } else if (shape.operand_type == DType::f8_e4m3) {
+      return;
+    }
+    expected_ = own_sums(shape.sum_type);
   }
 
   // The real product's dimensions, with addresses that are aligned as its own will be.
@@ -120,7 +133,7 @@ class Library::Trial {
 
   bool passes(const cublasLtMatmulAlgo_t& algorithm) {
     if (library_.run(shape_, operands_, algorithm, queue_) != CUBLAS_STATUS_SUCCESS) return false;
-    const std::vector<std::byte> sums = take_sums();
+    const std::vector<std::byte> sums = take_sums(shape_.sum_type);
     if (expected_.empty()) expected_ = sums;
     return sums == expected_;
   }
@@ -137,8 +150,41 @@ class Library::Trial {
     return start;
   }
 
-  std::vector<std::byte> take_sums() const {
-    std::vector<std::byte> sums(size_t{kRows} * kTokens * size_of(shape_.sum_type));
+  std::vector<std::byte> own_sums(DType type) const {
+    const PackedMatrix matrix{
+        .format = dense_format(shape_.operand_type),
+        .data = static_cast<const std::byte*>(operands_.weights),
+        .row_scales = operands_.row_scales,
+        .tiles = kRows / kTileRows,
+        .columns = shape_.columns,
+        .tile_bytes = kTileRows * shape_.columns * static_cast<int>(size_of(shape_.operand_type))};
+    const Product product{matrix, operands_.in, kTokens, {.out = {memory_.get(), kRows, kRows, type}}};
+    if (shape_.operand_type == DType::f8_e4m3) {
+      launch_fp8({queue_.stream}, product, operands_.token_scales, library_.capabilities_);
+    } else {
+      launch_stream({queue_.stream}, product, choose_stream_shape(matrix, kTokens, library_.capabilities_));
+    }
+    return take_sums(type);
+  }
+
+  // Each row gets one such sum, whose rounding shows the last bit of the sum and the order of the two scalings.
+  void aim_scales_at_ties() {
+    std::array<std::array<float, kRows>, kTokens> sums{};
+    memcpy(sums.data(), own_sums(DType::f32).data(), sizeof sums);
+    const float tie = shape_.sum_type == DType::f16 ? 2 - 0x1p-11F : 2 - 0x1p-8F;
+    std::array<float, kTokens> of_tokens{};
+    for (size_t token = 0; token < kTokens; ++token) of_tokens[token] = 1 / static_cast<float>(2 * token + 3);
+    std::array<float, kRows> of_rows{};
+    for (size_t row = 0; row < kRows; ++row) {
+      const float sum = sums[row % kTokens][row];
+      of_rows[row] = sum == 0 ? 1 : tie / (sum * of_tokens[row % kTokens]);
+    }
+    operands_.row_scales = static_cast<float*>(append(std::as_bytes(std::span(of_rows))));
+    operands_.token_scales = static_cast<float*>(append(std::as_bytes(std::span(of_tokens))));
+  }
+
+  std::vector<std::byte> take_sums(DType type) const {
+    std::vector<std::byte> sums(size_t{kRows} * kTokens * size_of(type));
     check(cudaMemcpyAsync(sums.data(), memory_.get(), sums.size(), cudaMemcpyDeviceToHost, queue_.stream), kWhat);
     check(cudaMemsetAsync(memory_.get(), 0xFF, sums.size(), queue_.stream), kWhat);
     check(cudaStreamSynchronize(queue_.stream), kWhat);
@@ -160,19 +206,27 @@ Library::Library(const Capabilities& capabilities) : capabilities_(capabilities)
   handle_.reset(handle);
 }
 
+bool Library::has_own_fp8(const LibraryShape& shape) const {
+  return shape.scaled && has_fp8_kernel(shape.columns, capabilities_);
+}
+
+bool Library::sets_bits(const LibraryShape& shape) const {
+  return shape.operand_type == DType::f8_e4m3 && !has_own_fp8(shape);
+}
+
 void Library::prepare(const LibraryShape& shape, int min_tokens, int max_tokens, const Queue& queue) {
-  const bool fp8 = shape.operand_type == DType::f8_e4m3;
+  const bool leads = sets_bits(shape);
   Algorithms& chosen = algorithms_[shape];
   std::optional<Trial> trial;
   std::vector<int> unserved;
   for (int limit = min_tokens - 1; limit < max_tokens;) {
     limit = next_batch_limit(limit);
     if (chosen.contains(limit)) continue;
-    // The smallest batch's algorithm sets the bits of an FP8 product, so that they do not depend on the batch limits.
-    if (fp8 && !chosen.empty() && !chosen.begin()->second) break;
+    // The smallest batch's algorithm sets the bits, so that they do not depend on the batch limits.
+    if (leads && !chosen.empty() && !chosen.begin()->second) break;
     if (!trial) {
       trial.emplace(*this, shape, queue);
-      if (fp8 && !chosen.empty()) trial->passes(chosen.begin()->second.value());
+      if (leads && !chosen.empty()) trial->passes(chosen.begin()->second.value());
     }
     const std::vector<cublasLtMatmulAlgo_t> offered = candidates(shape, trial->operands_for(limit));
     const auto best = std::ranges::find_if(offered, [&](const auto& algorithm) { return trial->passes(algorithm); });
@@ -189,12 +243,10 @@ void Library::prepare(const LibraryShape& shape, int min_tokens, int max_tokens,
 
 int Library::tokens_at_once(const LibraryShape& shape, int tokens) const {
   const Algorithms& chosen = algorithms_.at(shape);
-  const bool fp8 = shape.operand_type == DType::f8_e4m3;
-  if (fp8 && !chosen.begin()->second) return 0;
+  if (sets_bits(shape) && !chosen.begin()->second) return 0;
   auto entry = chosen.lower_bound(tokens);
   if (entry->second) return tokens;
-  if (!fp8) return 0;
-  // No kernel of ours gives the bits of FP8 tensor cores.
+  if (!sets_bits(shape)) return 0;
   while (!entry->second) --entry;
   return entry->first;
 }

@@ -33,8 +33,8 @@ struct LibraryOperands {
 };
 
 // cuBLASLt, kept to algorithms whose order of summation is known. NVIDIA does not promise any order, so each algorithm
-// is tried first on a product that shows its order: a 16-bit one must equal the streaming kernel bit for bit, and an
-// FP8 one the first chosen for its shape.
+// is tried first on a product that shows its order. It must equal Quire's own kernel bit for bit, or where there is
+// none, the first algorithm chosen for its shape.
 class Library {
  public:
   explicit Library(const Capabilities& capabilities);
@@ -49,6 +49,9 @@ class Library {
   using Algorithms = std::map<int, std::optional<cublasLtMatmulAlgo_t>>;  // By the most tokens that each serves.
   class Trial;
 
+  bool has_own_fp8(const LibraryShape& shape) const;
+  // No kernel of Quire's gives the same.
+  bool sets_bits(const LibraryShape& shape) const;
   // How many of a batch's tokens one call may take, if any.
   int tokens_at_once(const LibraryShape& shape, int tokens) const;
   std::vector<cublasLtMatmulAlgo_t> candidates(const LibraryShape& shape, const LibraryOperands& operands) const;

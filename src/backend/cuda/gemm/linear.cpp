@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <utility>
 
+#include "backend/cuda/gemm/fp8.h"
 #include "backend/cuda/gemm/library.h"
+#include "backend/cuda/gemm/quantise.h"
 #include "backend/cuda/gemm/ring_shape.h"
 #include "backend/cuda/gemm/stream_shape.h"
 #include "backend/cuda/gemm/weights.h"
+#include "backend/cuda/rows/operands.h"
 #include "base/checked.h"
+#include "program/entry_points.h"
 
 namespace quire::cuda::gemm {
 namespace {
@@ -17,6 +22,7 @@ namespace {
 // writing the weight out in 16 bits.
 constexpr int kDenseLibraryTokens = 33;
 constexpr int kQuantisedLibraryTokens = 193;
+constexpr int kFp8LibraryTokens = 129;
 constexpr int kNever = std::numeric_limits<int>::max();
 
 // The library takes a matrix in panels of rows, which bound the scratch space for decoded weights and for sums.
@@ -28,6 +34,7 @@ struct Scratch {
   size_t gathered = 0;
   size_t quantised = 0;
   size_t token_scales = 0;
+  size_t quantised_end = 0;
   size_t decoded = 0;
   size_t sums = 0;
   size_t bytes = 0;
@@ -41,8 +48,8 @@ struct Scratch {
 // The kernels that a Linear runs and the space between them, worked out without a device.
 struct LinearPath {
   LinearPath(const Linear& linear, Arithmetic kind, const PackedMatrix& weights, const Program& program,
-             const Capabilities& capabilities)
-      : arithmetic(kind) {
+             const Capabilities& capabilities, size_t taken_scratch)
+      : arithmetic(kind), scratch{.bytes = taken_scratch} {
     const ValueInfo& in = program.value(linear.in);
     const ValueInfo& out = program.value(linear.out);
     const int max_tokens = program.max_rows(linear.in);
@@ -64,7 +71,13 @@ struct LinearPath {
       library_tokens = dense ? kDenseLibraryTokens : kQuantisedLibraryTokens;
     }
     if (ring_tokens != 0) library_tokens = ring_tokens + 1;
-    if (fp8) library_tokens = 1;
+    if (fp8) {
+      scratch.quantised = scratch.take(max_tokens, in.width, DType::f8_e4m3);
+      scratch.token_scales = scratch.take(max_tokens, 1, DType::f32);
+      scratch.quantised_end = scratch.bytes;
+      has_own_fp8 = shape.scaled && has_fp8_kernel(in.width, capabilities);
+      library_tokens = has_own_fp8 ? kFp8LibraryTokens : 1;
+    }
     if (library_tokens > max_tokens) return;
 
     // A whole value has padding for a tile's spare rows to land in, and a view does not.
@@ -74,8 +87,6 @@ struct LinearPath {
     const size_t panels = ceil_div(row_bytes * kTileRows * static_cast<size_t>(weights.tiles), kMaxPanelBytes);
     shape.rows =
         kTileRows * (panels > 1 ? round_up(divide_up(weights.tiles, static_cast<int>(panels)), 16) : weights.tiles);
-    if (fp8) scratch.quantised = scratch.take(max_tokens, in.width, DType::f8_e4m3);
-    if (fp8) scratch.token_scales = scratch.take(max_tokens, 1, DType::f32);
     if (!dense) scratch.decoded = scratch.take(shape.rows, in.width, in.type);
     if (has_epilogue) scratch.sums = scratch.take(max_tokens, shape.rows, shape.sum_type);
   }
@@ -86,6 +97,7 @@ struct LinearPath {
   bool gathers = false;
   int ring_tokens = 0;          // The most.
   int library_tokens = kNever;  // The fewest.
+  bool has_own_fp8 = false;
   bool has_epilogue = false;
   LibraryShape shape;
   Scratch scratch;
@@ -93,10 +105,11 @@ struct LinearPath {
 
 class LoadedLinear {
  public:
+  // It leaves the first `taken_scratch` bytes of the scratch space alone.
   LoadedLinear(const Linear& linear, Arithmetic arithmetic, const Weights& weights, const RunningProduct& before,
-               KernelBuilder& builder)
+               KernelBuilder& builder, size_t taken_scratch = 0)
       : capabilities_(capabilities_of(builder)),
-        path_(linear, arithmetic, weights.packer().layout(), builder.program, capabilities_),
+        path_(linear, arithmetic, weights.packer().layout(), builder.program, capabilities_, taken_scratch),
         scratch_(builder.scratch(path_.scratch.bytes)),
         order_(weights.load_column_order(builder)),
         product_{.weights = weights.load(builder),
@@ -115,7 +128,27 @@ class LoadedLinear {
 
   RunningProduct running() const { return {product_, path_.gathers ? 0 : path_.ring_tokens}; }
 
-  void operator()(const ForwardPass& pass) const {
+  // Where an FP8 product has its input, and the end of that in the scratch space.
+  QuantisedRows quantised() const {
+    return {{scratch_ + path_.scratch.quantised, product_.in.width, product_.in.width, DType::f8_e4m3},
+            reinterpret_cast<float*>(scratch_ + path_.scratch.token_scales)};
+  }
+  size_t quantised_end() const { return path_.scratch.quantised_end; }
+
+  // Whether another kernel may fill quantised() for this batch.
+  bool takes_quantised(int tokens) const {
+    return path_.arithmetic == Arithmetic::fp8_mma && !path_.gathers && (path_.has_own_fp8 || has_library(tokens));
+  }
+
+  // Whether one kernel can finish this batch's sums and quantise them.
+  bool can_quantise_output(int tokens) const {
+    const Epilogue& epilogue = product_.epilogue;
+    return has_library(tokens) && epilogue.gated && size_of(path_.shape.sum_type) == 2 &&
+           path_.shape.rows == 2 * epilogue.out.width && epilogue.out.width <= kMaxGatedQuantiseWidth;
+  }
+
+  // The output goes to `next` alone, if that is given.
+  void operator()(const ForwardPass& pass, bool is_quantised = false, const QuantisedRows* next = nullptr) const {
     Product product = product_;
     product.tokens = pass.rows(product.in);
     if (path_.gathers) {
@@ -125,10 +158,13 @@ class LoadedLinear {
     }
     if (path_.arithmetic == Arithmetic::fp32) return launch_simt(pass.queue, product);
     if (product.tokens <= path_.ring_tokens) return use_rings(pass.queue, product);
-    if (product.tokens >= path_.library_tokens && library_->serves(path_.shape, product.tokens)) {
-      return use_library(pass.queue, product);
+    if (path_.arithmetic == Arithmetic::fp8_mma) {
+      if (!path_.has_own_fp8 && !has_library(product.tokens)) return launch_simt(pass.queue, product);
+      if (!is_quantised) launch_quantise(pass.queue, product.in, product.tokens, quantised());
+      product.in = quantised().codes;
     }
-    if (path_.arithmetic == Arithmetic::fp8_mma) return launch_simt(pass.queue, product);
+    if (has_library(product.tokens)) return use_library(pass.queue, product, next);
+    if (path_.has_own_fp8) return launch_fp8(pass.queue, product, quantised().scales, capabilities_);
     launch_stream(pass.queue, product, choose_stream_shape(product.weights, product.tokens, capabilities_));
   }
 
@@ -142,21 +178,19 @@ class LoadedLinear {
     launch_ring(queue, product, choose_ring_shape(product, capabilities_, &leader));
   }
 
-  void use_library(const Queue& queue, const Product& product) const {
+  bool has_library(int tokens) const { return tokens >= path_.library_tokens && library_->serves(path_.shape, tokens); }
+
+  void use_library(const Queue& queue, const Product& product, const QuantisedRows* next) const {
     LibraryOperands operands{.in = product.in, .tokens = product.tokens};
-    if (path_.arithmetic == Arithmetic::fp8_mma) {
-      auto* token_scales = reinterpret_cast<float*>(scratch_ + path_.scratch.token_scales);
-      operands.in = {scratch_ + path_.scratch.quantised, product.in.width, product.in.width, DType::f8_e4m3};
-      operands.token_scales = token_scales;
-      launch_quantise(queue, product.in, product.tokens, operands.in, token_scales);
-    }
+    if (path_.arithmetic == Arithmetic::fp8_mma) operands.token_scales = quantised().scales;
     const int panel_tiles = path_.shape.rows / kTileRows;
     for (int tile = 0; tile < product.weights.tiles; tile += panel_tiles) {
-      multiply_panel(queue, operands, tile, std::min(panel_tiles, product.weights.tiles - tile));
+      multiply_panel(queue, operands, tile, std::min(panel_tiles, product.weights.tiles - tile), next);
     }
   }
 
-  void multiply_panel(const Queue& queue, LibraryOperands operands, int first_tile, int tiles) const {
+  void multiply_panel(const Queue& queue, LibraryOperands operands, int first_tile, int tiles,
+                      const QuantisedRows* next) const {
     const PackedMatrix& weights = product_.weights;
     const LibraryShape& shape = path_.shape;
     const int first_row = first_tile * kTileRows;
@@ -176,6 +210,8 @@ class LoadedLinear {
     }
     library_->multiply(shape, operands, queue);
     if (!path_.has_epilogue) return;
+    if (next != nullptr)
+      return launch_gate_and_quantise(queue, operands.sums, operands.tokens, product_.epilogue, *next);
     const bool unscaled = path_.arithmetic == Arithmetic::fp8_mma && !shape.scaled;
     const PendingScales scales = unscaled ? PendingScales{weights.row_scales, operands.token_scales} : PendingScales{};
     launch_epilogue(queue, operands.sums, first_tile, operands.tokens, scales, product_.epilogue);
@@ -190,6 +226,14 @@ class LoadedLinear {
   std::shared_ptr<Library> library_;
 };
 
+// Whether one op alone reads it.
+bool has_one_reader(const Program& program, ValueId id) {
+  const auto is_it = [&](ValueId other) { return root_of(program, other) == root_of(program, id); };
+  const auto reads = [&](const Op& op) { return std::ranges::any_of(uses_of(op).inputs, is_it); };
+  const auto leaves = [&](const EntryPoint& entry) { return std::ranges::any_of(entry.outputs, is_it); };
+  return std::ranges::count_if(program.ops, reads) == 1 && std::ranges::none_of(entry_points(program), leaves);
+}
+
 }  // namespace
 
 BuiltLinear build_linear(const Linear& linear, Arithmetic arithmetic, const RunningProduct& before,
@@ -197,6 +241,30 @@ BuiltLinear build_linear(const Linear& linear, Arithmetic arithmetic, const Runn
   const Weights weights(linear.weights, linear.gated, builder.program, capabilities_of(builder));
   const LoadedLinear loaded(linear, arithmetic, weights, before, builder);
   return {loaded, loaded.running()};
+}
+
+Launcher build_fp8_run(std::span<const Op> ops, KernelBuilder& builder) {
+  for (const Op& op : ops) builder.choose_part(op);
+  const auto load = [&](const Op& op, size_t taken_scratch) {
+    const auto& linear = std::get<Linear>(op);
+    const Weights weights(linear.weights, linear.gated, builder.program, capabilities_of(builder));
+    return LoadedLinear(linear, Arithmetic::fp8_mma, weights, {}, builder, taken_scratch);
+  };
+  const NormArguments norm = load_norm_arguments(std::get<Norm>(ops[0]), builder);
+  NormArguments fused_norm = norm;
+  if (has_one_reader(builder.program, std::get<Norm>(ops[0]).out)) fused_norm.out = {};
+  const auto second = ops.size() > 2 ? std::optional(load(ops[2], 0)) : std::nullopt;
+  const LoadedLinear first = load(ops[1], second ? second->quantised_end() : 0);
+  const bool hands_over = second && has_one_reader(builder.program, std::get<Linear>(ops[1]).out);
+  return [norm, fused_norm, first, second, hands_over](const ForwardPass& pass) {
+    const int tokens = pass.rows(norm.out);
+    const bool fuses_norm = first.takes_quantised(tokens);
+    fuses_norm ? launch_norm_and_quantise(pass.queue, fused_norm, tokens, first.quantised()) : launch_norm(pass, norm);
+    const bool fuses_gate = hands_over && first.can_quantise_output(tokens) && second->takes_quantised(tokens);
+    const QuantisedRows between = fuses_gate ? second->quantised() : QuantisedRows{};
+    first(pass, fuses_norm, fuses_gate ? &between : nullptr);
+    if (second) (*second)(pass, fuses_gate);
+  };
 }
 
 }  // namespace quire::cuda::gemm

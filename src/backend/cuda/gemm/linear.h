@@ -28,4 +28,8 @@ struct BuiltLinear {
 BuiltLinear build_linear(const Linear& linear, Arithmetic arithmetic, const RunningProduct& before,
                          KernelBuilder& builder);
 
+// A norm, an FP8 product of its output, and perhaps an FP8 product of that one's gated output. Where it can, the kernel
+// before a product quantises its input.
+Launcher build_fp8_run(std::span<const Op> ops, KernelBuilder& builder);
+
 }  // namespace quire::cuda::gemm

@@ -31,22 +31,31 @@ void map_weights(const PackedMatrix& weights, const RingShape& shape, RingArgume
 
 }  // namespace
 
-void launch_ring(const Queue& queue, const Product& product, const RingShape& shape) {
+RingArguments ring_arguments(const Product& product, const RingShape& shape) {
   const RingLayout layout(product.weights, product.tokens, shape);
   const MapAxis tokens{product.tokens, layout.input_rows, int64_t{product.in.stride} * 2};
   RingArguments arguments{{},      {},    slab_map(product.in.data, tokens, product.weights.columns, shape),
                           product, shape, layout};
   map_weights(product.weights, shape, arguments);
-  const auto* kernel = reinterpret_cast<const void*>(shape.warpgroups ? warpgroup_kernel_for(product, shape)
-                                                                      : chain_kernel_for(product, shape));
+  return arguments;
+}
+
+void launch_ring_kernel(const Queue& queue, const void* kernel, const RingArguments& arguments, void** parameters) {
+  const RingShape& shape = arguments.shape;
   // A multiprocessor's share of shared memory cannot grow while a block runs, and the next kernel's may need it all.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
         "raising a kernel's shared memory");
   const LaunchShape grid{static_cast<unsigned>(shape.blocks),
                          static_cast<unsigned>(shape.warps() + fetching_warps(shape.tokens)) * 32,
-                         static_cast<size_t>(layout.bytes), static_cast<unsigned>(shape.cluster)};
+                         static_cast<size_t>(arguments.layout.bytes), static_cast<unsigned>(shape.cluster)};
+  launch_untyped(queue, kernel, grid, parameters);
+}
+
+void launch_ring(const Queue& queue, const Product& product, const RingShape& shape) {
+  const RingKernel kernel = shape.warpgroups ? warpgroup_kernel_for(product, shape) : chain_kernel_for(product, shape);
+  RingArguments arguments = ring_arguments(product, shape);
   void* pointer = &arguments;
-  launch_untyped(queue, kernel, grid, &pointer);
+  launch_ring_kernel(queue, reinterpret_cast<const void*>(kernel), arguments, &pointer);
 }
 
 }  // namespace quire::cuda::gemm

@@ -12,10 +12,11 @@ namespace {
 constexpr int kTeamsOfTwoParts = 4;
 
 // Few, long chains hold back a small batch, and halving them gains 4% of a step. It costs prefill 1%, and would cost
-// 3% if matrices of 4,096 columns were halved too. Only the fixed formats stay with these kernels at every batch size.
-int parts_of(const Product& product) {
-  const PackedMatrix& weights = product.weights;
-  const bool few_and_long = weights.tiles * kTileRows <= 5120 && weights.columns >= 8192;
+// 3% if all matrices of 4,096 columns were halved too, so of those only the ones with about a tile for each
+// multiprocessor are. Only the fixed formats can stay with these kernels at every batch size.
+int parts_of(const PackedMatrix& weights) {
+  const int rows = weights.tiles * kTileRows;
+  const bool few_and_long = weights.columns >= (rows > 1024 && rows <= 2048 ? 4096 : 8192) && rows <= 5120;
   const bool has_halves = weights.columns % (2 * kBlockColumns) == 0;
   return is_fixed(weights.format) && few_and_long && has_halves ? 2 : 1;
 }
@@ -48,7 +49,7 @@ RingShape dense_shape(const Product& product, int places) {
 // Fewer teams leave registers for the next kernel's block, which gains a short chain more than further teams would.
 int enough_teams(const Product& product, int tiles) {
   if (!is_fixed(product.weights.format)) return 6;
-  if (product.tokens > 8 || product.weights.columns > 4096) return 4;
+  if (product.tokens > 8 || product.weights.columns > 4096 || parts_of(product.weights) == 2) return 4;
   return tiles == 2 ? 2 : 3;
 }
 
@@ -82,7 +83,7 @@ RingShape divide_work(const Product& product, int places) {
   const RingShape chains = chain_shape(product, places);
   if (!is_fixed(product.weights.format)) return chains;
   const bool few_tokens = product.tokens <= 8 || (product.tokens <= 32 && chains.tiles <= 2);
-  const bool can_relay = parts_of(product) == 1 || chains.teams == kTeamsOfTwoParts;
+  const bool can_relay = parts_of(product.weights) == 1 || chains.teams == kTeamsOfTwoParts;
   return few_tokens && can_relay ? chains : warpgroup_shape(product, places);
 }
 
@@ -122,9 +123,13 @@ void size_rings(const Product& product, int shared_bytes, RingShape& shape) {
 
 int max_ring_tokens(const PackedMatrix& weights, bool gated, const Capabilities& capabilities) {
   const Format& format = weights.format;
-  if (!capabilities.has_warpgroup_mma() || weights.columns % kBlockColumns != 0 || format.scale_bytes > kMaxBoxBytes) {
+  const int unit = format.levels == Levels::dense ? kSlabColumns : kBlockColumns;
+  if (!capabilities.has_warpgroup_mma() || weights.columns < kBlockColumns || weights.columns % unit != 0 ||
+      format.scale_bytes > kMaxBoxBytes) {
     return 0;
   }
+  // FP8 takes longer to decode than the tensor cores hide.
+  if (is_fixed(format) && format.levels == Levels::fp8 && parts_of(weights) == 1) return 2048;
   if (is_fixed(format)) return std::numeric_limits<int>::max();
   // Beyond these cuBLASLt is faster. It has to leave gating to a further kernel.
   if (format.levels != Levels::dense) return 96;
@@ -138,7 +143,7 @@ RingShape choose_ring_shape(const Product& product, const Capabilities& capabili
     if (product.weights.tiles * divide_up(product.tokens, leader->tokens) <= spare * leader->tiles) places = spare;
   }
   RingShape shape = divide_work(product, places);
-  shape.parts = parts_of(product);
+  shape.parts = parts_of(product.weights);
   shape.follows = leader != nullptr;
   shape.blocks =
       shape.cluster * divide_up(patches_of(product.weights, product.tokens, shape), rounds_of(product, shape, places));

@@ -91,6 +91,8 @@ class Rings {
   static __device__ __forceinline__ uint32_t address(int offset) { return shared_address(memory(0)) + offset; }
   __device__ __forceinline__ decltype(auto) format() const { return Source::format(product); }
   __device__ __forceinline__ int blocks() const { return product.weights.columns >> log2_of(kBlockColumns); }
+  // Dense weights may end inside their last stage, whose further slabs then read as zeros.
+  __device__ __forceinline__ int stages_of_row() const { return divide_up(product.weights.columns, kStageColumns); }
   __device__ __forceinline__ RingCursor weight_ring() const {
     return {address(layout.barriers_at), shape.weight_stages};
   }
@@ -155,7 +157,7 @@ class Rings {
 
   __device__ __forceinline__ void fetch_weights() const {
     const uint64_t policy = cache_policy(layout.token_runs == 1);
-    const int stages = product.weights.columns / (Source::kDense ? kStageColumns : kBlockColumns);
+    const int stages = Source::kDense ? stages_of_row() : blocks();
     RingCursor ring = weight_ring();
     for_each_patch([&](const Patch& patch) {
       const int tile = patch.first_tile;
@@ -185,7 +187,7 @@ class Rings {
     allow_next_kernel();
     for_each_patch([&](const Patch& patch) {
 #pragma unroll 1
-      for (int i = 0; i < product.weights.columns / kStageColumns; ++i, ring.advance()) {
+      for (int i = 0; i < stages_of_row(); ++i, ring.advance()) {
         const uint32_t to = address(layout.inputs_at + ring.stage * layout.input_stride);
         const int slab = in_order(i) * kStageSlabs;
         ring.await_free();

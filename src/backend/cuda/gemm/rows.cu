@@ -1,5 +1,3 @@
-#include <cuda_fp8.h>
-
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
 #include "backend/cuda/gemm/fields.h"
@@ -76,38 +74,6 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(Matrix from, const int
   write_float(to.type, row_of(to, blockIdx.x), column, value);
 }
 
-__global__ void __launch_bounds__(kThreads) quantise_kernel(Matrix from, Matrix to, float* scales) {
-  __shared__ float warp_maxima[kThreads / 32];
-  allow_next_kernel();
-  wait_for_inputs();
-  const std::byte* row = row_of(from, blockIdx.x);
-  float values[8];
-  float greatest = 1e-20F;  // Keeps the scale of a row of zeros invertible.
-#pragma unroll 4
-  for (int first = threadIdx.x * 8; first < from.width; first += kThreads * 8) {
-    read_eight(from.type, row, first, values);
-    for (const float value : values) greatest = fmaxf(greatest, fabsf(value));
-  }
-  for (int distance = 16; distance > 0; distance /= 2) {
-    greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, distance));
-  }
-  if (threadIdx.x % 32 == 0) warp_maxima[threadIdx.x / 32] = greatest;
-  __syncthreads();
-  for (const float maximum : warp_maxima) greatest = fmaxf(greatest, maximum);
-
-  if (threadIdx.x == 0) scales[blockIdx.x] = greatest / kMaxE4m3;
-  const float inverse = kMaxE4m3 / greatest;
-  const auto word = [&](int i) {
-    return __nv_fp8x4_e4m3(
-               float4{values[i] * inverse, values[i + 1] * inverse, values[i + 2] * inverse, values[i + 3] * inverse})
-        .__x;
-  };
-  for (int first = threadIdx.x * 8; first < from.width; first += kThreads * 8) {
-    read_eight(from.type, row, first, values);
-    reinterpret_cast<uint2*>(row_of(to, blockIdx.x))[first / 8] = {word(0), word(4)};
-  }
-}
-
 }  // namespace
 
 void launch_epilogue(const Queue& queue, const Matrix& sums, int first_tile, int tokens, const PendingScales& scales,
@@ -118,10 +84,6 @@ void launch_epilogue(const Queue& queue, const Matrix& sums, int first_tile, int
 
 void launch_gather(const Queue& queue, const Matrix& from, const int32_t* order, int tokens, const Matrix& to) {
   launch(queue, gather_kernel, {dim3(tokens, divide_up(to.width, kThreads)), kThreads}, from, order, to);
-}
-
-void launch_quantise(const Queue& queue, const Matrix& from, int tokens, const Matrix& to, float* scales) {
-  launch(queue, quantise_kernel, {dim3(tokens), kThreads}, from, to, scales);
 }
 
 }  // namespace quire::cuda::gemm

@@ -19,6 +19,7 @@ struct DenseFormat {
 template <size_t kIndex>
 struct FixedFormat {
   static constexpr bool kDense = false;
+  static constexpr Levels kLevels = kFixedFormats[kIndex].levels;
   static constexpr int kCodeBits = kFixedFormats[kIndex].code_bits;
   static __device__ __forceinline__ Format format(const Product& /*product*/) {
     constexpr Format kFormat = kFixedFormats[kIndex];

@@ -4,6 +4,7 @@
 #include "backend/cuda/gemm/library.h"
 #include "backend/cuda/gemm/linear.h"
 #include "backend/cuda/gemm/weights.h"
+#include "backend/cuda/rows/operands.h"
 #include "base/error.h"
 
 namespace quire::cuda {
@@ -54,7 +55,7 @@ constexpr LinearRow kLinearRows[] = {
      "weights stay quantised and are decoded to 16 bits for tensor cores, with 16-bit activations"},
     {"linear_mma", 3, is_dense, Arithmetic::mma, "16-bit tensor cores; cuBLASLt takes large batches"},
     {"linear_fp8", 4, is_fp8, Arithmetic::fp8_mma,
-     "FP8 tensor cores through cuBLASLt (sm_89 and later); each token's activations get their own scale"},
+     "FP8 tensor cores (sm_89 and later); each token's activations get their own scale"},
 };
 
 // Projections of one input, which stay apart where their encodings differ, and then their adapters.
@@ -91,6 +92,19 @@ auto build_side_by_side(std::span<const Op> ops, KernelBuilder& builder) {
   };
 }
 
+// A product that others run beside is left to side_by_side, which knows of adapters.
+size_t match_fp8_run(std::span<const Op> ops, const Program& program, const Capabilities& capabilities) {
+  const auto product_of = [&](size_t index, ValueId in) -> const Linear* {
+    const auto* linear = index < ops.size() ? std::get_if<Linear>(&ops[index]) : nullptr;
+    const bool suits = linear != nullptr && linear->in == in && is_fp8(*linear, program, capabilities);
+    return suits && match_side_by_side(ops.subspan(index), program, capabilities) == 0 ? linear : nullptr;
+  };
+  const Norm* norm = whole_row_norm(ops, 0, kMaxNormWidth, program);
+  const Linear* first = norm == nullptr ? nullptr : product_of(1, norm->out);
+  if (first == nullptr) return 0;
+  return first->gated && product_of(2, first->out) != nullptr ? 3 : 2;
+}
+
 bool accepts_embed(const Embed& embed, const Program& /*program*/, const Capabilities& /*capabilities*/) {
   return gemm::can_pack(embed.table->encoding());
 }
@@ -118,6 +132,8 @@ void add_gemm_kernels(KernelTable& table) {
   table.add_span<Linear>({"side_by_side", static_cast<int>(std::size(kLinearRows)),
                           "sm_90; in small batches each of these starts while the one before still runs"},
                          match_side_by_side, build_side_by_side);
+  table.add_span<Norm>({"norm_and_fp8", 2, "a norm or a gate quantises its results for the FP8 product after it"},
+                       match_fp8_run, gemm::build_fp8_run);
 }
 
 std::string gemm_library_versions() { return fmt::format("cuBLASLt {}", cublasLtGetVersion()); }

@@ -84,7 +84,7 @@ class WarpgroupWarp {
     const SharedOperand first = SharedOperand::at(rings_.address(warp_ / 4 * 64 * kSlabRowBytes));
     int earlier = 0;
 #pragma unroll 1
-    for (int i = 0; i < rings_.blocks() * (kBlockSlabs / kStageSlabs); ++i) {
+    for (int i = 0; i < rings_.stages_of_row(); ++i) {
       weights_.await_full();
       const SharedOperand weights = first.plus(weights_.stage * rings_.layout.weight_stride);
       const auto weights_at = [&](int step) { return at_step(weights, step, rings_.shape.tiles * kTileRows); };
@@ -103,7 +103,7 @@ class WarpgroupWarp {
     rings_.release_weights(earlier, kTokens > 32);
   }
 
-  // A fixed integer format, a slab at a time. There are too few warps to hide each other's waits, so each reads codes
+  // A fixed format, a slab at a time. There are too few warps to hide each other's waits, so each reads codes
   // and works out scales a block ahead.
   __device__ __forceinline__ void run_slabs() {
     constexpr int kBits = Source::kCodeBits;
@@ -126,7 +126,7 @@ class WarpgroupWarp {
 #pragma unroll
         for (int slab = 0; slab < kBlockSlabs; ++slab) {
           uint32_t pairs[4 * kSlabSteps];
-          centred_pairs<kType, kBits>(&words[slab * kBits], pairs);
+          fixed_levels<kType, Source>(&words[slab * kBits], pairs);
           read_words(block, lane(), words, slab * kBits / 4, (slab + 1) * kBits / 4);
           scales.apply(format, slab * kSlabSteps, pairs);
           pin(pairs);

@@ -1,6 +1,6 @@
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/grouped/pairs.cuh"
-#include "backend/cuda/reduce.cuh"
+#include "backend/cuda/rows/norm.cuh"
 
 // What comes before and after the products.
 namespace quire::cuda::grouped {
@@ -97,37 +97,69 @@ __global__ void gather_pairs(const __grid_constant__ Grouping grouping, PairRows
   }
 }
 
-template <DType kType>
-__global__ void sum_pairs(const __grid_constant__ Grouping grouping, PairRows from, bool weighs, Matrix out) {
+// The weighted sums of the block's token, in the chunks that start at column_of(0) and so on.
+template <DType kType, int kCount>
+__device__ __forceinline__ void sum_chunks(const Grouping& grouping, const PairRows& from, bool weighs, auto column_of,
+                                           Chunk<kType> (&results)[kCount]) {
   constexpr int kInFlight = 8;
-  allow_next_kernel();
-  const int column = (blockIdx.y * kThreads + threadIdx.x) * kChunk;
-  const auto* terms =
-      static_cast<const Stored<kType>*>(from.rows.data) + size_t{blockIdx.x} * from.rows.stride + column;
+  const auto* terms = static_cast<const Stored<kType>*>(from.rows.data) + size_t{blockIdx.x} * from.rows.stride;
   const auto* weights = &element<DType::f32>(grouping.routes, blockIdx.x, grouping.slots);
-  wait_for_inputs();
-  if (column >= out.width) return;
-  float sums[kChunk] = {};
+  float sums[kCount][kChunk] = {};
   for (int first = 0; first < grouping.slots; first += kInFlight) {
-    Chunk<kType> chunks[kInFlight];
+    Chunk<kType> chunks[kInFlight][kCount];
     float factors[kInFlight];
     bool counts[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int slot = min(first + i, grouping.slots - 1);
-      chunks[i] = *reinterpret_cast<const Chunk<kType>*>(terms + slot * from.step);
+#pragma unroll
+      for (int c = 0; c < kCount; ++c) {
+        const int column = column_of(c) < from.rows.width ? column_of(c) : 0;
+        chunks[i][c] = *reinterpret_cast<const Chunk<kType>*>(terms + slot * from.step + column);
+      }
       factors[i] = weighs ? __uint_as_float(weights[slot]) : 1.0F;
       counts[i] = first + i < grouping.slots && routed_matrix(grouping, blockIdx.x, slot) < grouping.matrices;
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
 #pragma unroll
-      for (int c = 0; c < kChunk; ++c) {
-        sums[c] = counts[i] ? fmaf(factors[i], chunks[i][c], sums[c]) : sums[c];
+      for (int at = 0; at < kCount * kChunk; ++at) {
+        float& sum = sums[at / kChunk][at % kChunk];
+        sum = counts[i] ? fmaf(factors[i], chunks[i][at / kChunk][at % kChunk], sum) : sum;
       }
     }
   }
-  store(out, blockIdx.x, column, Chunk<kType>::of([&](int c) { return sums[c]; }));
+#pragma unroll
+  for (int c = 0; c < kCount; ++c) results[c] = Chunk<kType>::of([&](int i) { return sums[c][i]; });
+}
+
+template <DType kType>
+__global__ void sum_pairs(const __grid_constant__ Grouping grouping, PairRows from, bool weighs, Matrix out) {
+  allow_next_kernel();
+  const int column = (blockIdx.y * kThreads + threadIdx.x) * kChunk;
+  wait_for_inputs();
+  if (column >= out.width) return;
+  Chunk<kType> sums[1];
+  sum_chunks(grouping, from, weighs, [column](int) { return column; }, sums);
+  store(out, blockIdx.x, column, sums[0]);
+}
+
+template <DType kType>
+__global__ void __launch_bounds__(norm_threads(kMaxSumNormWidth))
+    sum_and_norm(const __grid_constant__ Grouping grouping, PairRows from, bool weighs,
+                 const __grid_constant__ NormArguments op) {
+  allow_next_kernel();
+  const RowNorm<kType> norm(op, blockIdx.x);
+  wait_for_inputs();
+  Chunk<kType> values[kNormChunks];
+  Chunk<kType> sums[kNormChunks];
+  norm.read(op.in, values);
+  sum_chunks(grouping, from, weighs, [](int c) { return RowNorm<kType>::column(c); }, sums);
+  norm.write(op.addend, sums);
+  norm.add(values, sums);
+  norm.write(op.sum, values);
+  norm.normalise(values);
+  norm.write(op.out, values);
 }
 
 }  // namespace
@@ -148,6 +180,12 @@ void launch_sum(const Queue& queue, const Grouping& grouping, const PairRows& fr
   with_activation_type(out.type, [&]<DType kType>(TypeTag<kType>) {
     launch(queue, sum_pairs<kType>, {grid, kThreads}, grouping, from, weighs, out);
   });
+}
+
+void launch_sum_and_norm(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs,
+                         const NormArguments& norm) {
+  launch(queue, norm.out.type == DType::f16 ? sum_and_norm<DType::f16> : sum_and_norm<DType::bf16>,
+         {dim3(grouping.tokens), dim3(norm_threads(norm.width))}, grouping, from, weighs, norm);
 }
 
 }  // namespace quire::cuda::grouped

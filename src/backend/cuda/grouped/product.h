@@ -2,6 +2,7 @@
 
 #include "backend/cuda/forward_pass.h"
 #include "backend/cuda/gemm/format.h"
+#include "backend/cuda/rows/rows.h"
 #include "program/op_kinds.h"
 
 // Products with a stack of matrices of one shape. Each token has some slots, and the pair of token t and slot s, which
@@ -66,6 +67,12 @@ void launch_gather(const Queue& queue, const Grouping& grouping, const PairRows&
 
 // out[t] = the sum in slot order of t's pairs, each times its routing weight if `weighs`.
 void launch_sum(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs, const Matrix& out);
+
+inline constexpr int kMaxSumNormWidth = 8192;
+
+// launch_sum() into the norm's addend, and then the norm, which has one group of 16-bit numbers.
+void launch_sum_and_norm(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs,
+                         const NormArguments& norm);
 
 inline constexpr int kPlainGroupSize = 8;
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backend/cuda/grouped/stack.h"
+#include "backend/cuda/rows/operands.h"
 #include "base/checked.h"
 
 namespace quire::cuda {
@@ -159,7 +160,8 @@ class LoadedExperts {
     gate_up_.product.limit = op.limit;
   }
 
-  void operator()(const ForwardPass& pass) const {
+  // `norm` follows, and has this op's output as its addend.
+  void operator()(const ForwardPass& pass, const NormArguments* norm = nullptr) const {
     Grouping grouping = grouping_;
     grouping.tokens = pass.rows(out_);
     grouping.group_size = uses_warpgroups_ ? warpgroup_size_for(grouping) : mma_size_for(grouping);
@@ -173,7 +175,9 @@ class LoadedExperts {
       gate_up_.launch(queue, grouping);
       down_.launch(queue, grouping);
     }
-    launch_sum(queue, grouping, down_.product.out, !gate_up_.product.weighs, out_);
+    const bool weighs = !gate_up_.product.weighs;
+    norm == nullptr ? launch_sum(queue, grouping, down_.product.out, weighs, out_)
+                    : launch_sum_and_norm(queue, grouping, down_.product.out, weighs, *norm);
   }
 
  private:
@@ -211,9 +215,27 @@ bool accepts_weight_only_experts(const Experts& experts, const Program& program,
 }
 
 template <bool kTensorCores>
-Launcher build_experts(const Experts& experts, KernelBuilder& builder) {
+LoadedExperts build_experts(const Experts& experts, KernelBuilder& builder) {
   const ExpertsLayout layout(experts, builder.program);
-  return LoadedExperts(experts, layout, builder.scratch(layout.scratch_bytes), kTensorCores, builder);
+  return {experts, layout, builder.scratch(layout.scratch_bytes), kTensorCores, builder};
+}
+
+size_t match_experts_and_norm(std::span<const Op> ops, const Program& program, const Capabilities& device) {
+  const auto& experts = std::get<Experts>(ops.front());
+  const Norm* norm = whole_row_norm(ops, 1, kMaxSumNormWidth, program);
+  const bool adds_them =
+      norm != nullptr && norm->addend != kNoValue && (norm->in == experts.out) != (norm->addend == experts.out);
+  return adds_them && accepts_tensor_experts(experts, program, device) ? 2 : 0;
+}
+
+auto build_experts_and_norm(std::span<const Op> ops, KernelBuilder& builder) {
+  for (const Op& op : ops) builder.choose_part(op);
+  const auto& experts = std::get<Experts>(ops[0]);
+  const auto& norm = std::get<Norm>(ops[1]);
+  const LoadedExperts loaded = build_experts<true>(experts, builder);
+  NormArguments arguments = load_norm_arguments(norm, builder);
+  if (norm.in == experts.out) std::swap(arguments.in, arguments.addend);
+  return [loaded, arguments](const ForwardPass& pass) { loaded(pass, &arguments); };
 }
 
 std::vector<Stack::Layer> heads_of(const HeadLinear& linear) {
@@ -273,6 +295,8 @@ void add_grouped_kernels(KernelTable& table) {
       {"experts_mma", 2,
        "tokens are grouped by expert for 16-bit tensor cores; quantised weights are decoded as they are read"},
       grouped::accepts_weight_only_experts, grouped::build_experts<true>);
+  table.add_span<Experts>({"experts_and_norm", 3, "the kernel that adds the experts' results also runs the next norm"},
+                          grouped::match_experts_and_norm, grouped::build_experts_and_norm);
   table.add<HeadLinear>({"heads_fma", 0, "any card; fp32 units"}, grouped::accepts_heads, grouped::build_heads<false>);
   table.add<HeadLinear>({"heads_mma", 1, "16-bit tensor cores, for sm_80 or later and heads in steps of 8"},
                         grouped::accepts_tensor_heads, grouped::build_heads<true>);

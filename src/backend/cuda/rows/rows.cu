@@ -1,14 +1,10 @@
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/reduce.cuh"
 #include "backend/cuda/rows/chunks.cuh"
-#include "backend/cuda/rows/rows.h"
+#include "backend/cuda/rows/norm.cuh"
 #include "runtime/portable_math.h"
 
 namespace quire::cuda {
 namespace {
-
-constexpr int kNormChunks = 2;  // For each thread.
-constexpr int kNormTeam = 8;    // The lanes that share a group, if it is as narrow as a head.
 
 template <DType kType>
 __global__ void shuffle_rows(const int32_t* columns, Matrix left, Matrix right, Matrix out) {
@@ -75,61 +71,15 @@ __global__ void rotations(const int32_t* positions, const float* frequencies, co
   row[count + i] = scale * rotation.sine;
 }
 
-// A group has a block to itself, or a team of lanes if `kNarrow`.
 template <DType kType, bool kNarrow>
-__global__ void __launch_bounds__(kNarrow ? kRowThreads : kMaxNormWidth / (kNormChunks * kChunk))
-    norm(NormArguments op) {
+__global__ void __launch_bounds__(kNarrow ? kRowThreads : norm_threads(kMaxNormWidth))
+    norm(const __grid_constant__ NormArguments op) {
   allow_next_kernel();
-  const int threads = kNarrow ? kNormTeam : blockDim.x;
-  const int thread = kNarrow ? threadIdx.x % kNormTeam : threadIdx.x;
   const int group = kNarrow ? (blockIdx.y * kRowThreads + threadIdx.x) / kNormTeam : blockIdx.y;
-  const int width = group < op.groups ? op.width : 0;
-  const bool adds = op.addend.data != nullptr;
-  const auto own = [&](const Matrix& matrix, bool present = true) {
-    return run_of(matrix, group, op.width, present ? width : 0);
-  };
-  const auto column = [&](int chunk) { return (chunk * threads + thread) * kChunk; };
-  const auto constants = [&](const float* from, int chunk) {
-    return Floats::load(from, group * op.width + column(chunk), from == nullptr ? 0 : width - column(chunk));
-  };
-  Floats weights[kNormChunks];
-#pragma unroll
-  for (int c = 0; c < kNormChunks; ++c) weights[c] = constants(op.weight, c);
+  const RowNorm<kType, kNarrow> row(op, blockIdx.x, group);
   wait_for_inputs();
-
   Chunk<kType> values[kNormChunks];
-  Chunk<kType> addends[kNormChunks];
-#pragma unroll
-  for (int c = 0; c < kNormChunks; ++c) {
-    values[c] = load<kType>(own(op.in), blockIdx.x, column(c));
-    addends[c] = load<kType>(own(op.addend, adds), blockIdx.x, column(c));
-  }
-  if (adds) {
-#pragma unroll
-    for (int c = 0; c < kNormChunks; ++c) {
-      values[c] = Chunk<kType>::of([&](int i) { return values[c][i] + addends[c][i]; });
-      store(own(op.sum), blockIdx.x, column(c), values[c]);
-    }
-  }
-
-  const auto mean_of = [&](auto term) {
-    float sum = 0;
-#pragma unroll
-    for (int c = 0; c < kNormChunks; ++c) {
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) sum += column(c) + i < width ? term(values[c][i]) : 0.0F;
-    }
-    return (kNarrow ? reduce_lanes<kNormTeam>(sum, Sum{}) : reduce_block(sum, Sum{})) / static_cast<float>(op.width);
-  };
-  const float mean = op.centres ? mean_of([](float x) { return x; }) : 0.0F;
-  const float scale = rsqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + op.epsilon);
-#pragma unroll
-  for (int c = 0; c < kNormChunks; ++c) {
-    const auto bias = op.bias == nullptr ? Floats{} : constants(op.bias, c);
-    store(own(op.out), blockIdx.x, column(c), Chunk<kType>::of([&](int i) {
-            return fmaf((values[c][i] - mean) * scale, op.weight == nullptr ? 1.0F : weights[c][i], bias[i]);
-          }));
-  }
+  row.run(values);
 }
 
 }  // namespace
@@ -174,15 +124,14 @@ void launch_rotations(const ForwardPass& pass, const float* frequencies, const i
 }
 
 void launch_norm(const ForwardPass& pass, const NormArguments& arguments) {
-  constexpr int kPerThread = kNormChunks * kChunk;
   const int rows = pass.rows(arguments.out);
   with_activation_type(arguments.out.type, [&]<DType kType>(TypeTag<kType>) {
-    if (arguments.width <= kNormTeam * kPerThread) {
+    if (arguments.width <= kMaxNarrowNorm) {
       const dim3 grid(rows, (arguments.groups * kNormTeam + kRowThreads - 1) / kRowThreads);
       return launch(pass.queue, norm<kType, true>, {grid, kRowThreads}, arguments);
     }
-    const int warps = (arguments.width + kWarp * kPerThread - 1) / (kWarp * kPerThread);
-    launch(pass.queue, norm<kType, false>, {dim3(rows, arguments.groups), dim3(warps * kWarp)}, arguments);
+    launch(pass.queue, norm<kType, false>, {dim3(rows, arguments.groups), dim3(norm_threads(arguments.width))},
+           arguments);
   });
 }
 

@@ -26,6 +26,12 @@ void launch_rotations(const ForwardPass& pass, const float* frequencies, const i
 void launch_sparse_mixer(const ForwardPass& pass, float margin, const Matrix& logits, const Matrix& out);
 
 inline constexpr int kMaxNormWidth = 16384;  // A block holds its group in registers.
+inline constexpr int kNormChunks = 2;        // Of 8 columns, for each thread.
+inline constexpr int kNormTeam = 8;          // The lanes that share a group, if it is as narrow as a head.
+inline constexpr int kMaxNarrowNorm = kNormTeam * kNormChunks * 8;
+
+// For a wider group: whole warps.
+constexpr int norm_threads(int width) { return ((width - 1) / (32 * kNormChunks * 8) + 1) * 32; }
 
 struct NormArguments {
   bool centres = false;

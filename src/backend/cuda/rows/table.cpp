@@ -1,5 +1,6 @@
-#include "backend/cuda/kernel.h"
-#include "backend/cuda/rows/rows.h"
+#include "backend/cuda/gemm/linear.h"
+#include "backend/cuda/rows/operands.h"
+#include "backend/cuda/rows/router.h"
 #include "base/checked.h"
 
 namespace quire::cuda {
@@ -22,19 +23,22 @@ bool accepts_route(const Route& route, const Program& program, const Capabilitie
   return have_one_type(program, {route.out, route.logits}) && logits.type == DType::f32 && logits.width <= kMaxExperts;
 }
 
+RouteArguments load_route_arguments(const Route& route, KernelBuilder& builder) {
+  return {.scoring = route.scoring,
+          .bias = builder.constant(route.bias),
+          .groups = route.groups,
+          .kept_groups = route.kept_groups,
+          .group_leaders = route.group_leaders,
+          .normalise = route.normalise,
+          .scale = route.scale,
+          .expert_scales = builder.constant(route.expert_scales),
+          .by_token = builder.constant(route.by_token),
+          .logits = builder.matrix(route.logits),
+          .out = builder.matrix(route.out)};
+}
+
 auto build_route(const Route& route, KernelBuilder& builder) {
-  const RouteArguments arguments{.scoring = route.scoring,
-                                 .bias = builder.constant(route.bias),
-                                 .groups = route.groups,
-                                 .kept_groups = route.kept_groups,
-                                 .group_leaders = route.group_leaders,
-                                 .normalise = route.normalise,
-                                 .scale = route.scale,
-                                 .expert_scales = builder.constant(route.expert_scales),
-                                 .by_token = builder.constant(route.by_token),
-                                 .logits = builder.matrix(route.logits),
-                                 .out = builder.matrix(route.out)};
-  return [arguments](const ForwardPass& pass) { launch_route(pass, arguments); };
+  return [arguments = load_route_arguments(route, builder)](const ForwardPass& pass) { launch_route(pass, arguments); };
 }
 
 bool accepts_sparse_mixer(const SparseMixer& mixer, const Program& program, const Capabilities& /*device*/) {
@@ -52,17 +56,38 @@ bool accepts_norm(const Norm& norm, const Program& program, const Capabilities& 
 }
 
 auto build_norm(const Norm& norm, KernelBuilder& builder) {
-  const NormArguments arguments{.centres = norm.kind == NormKind::layer,
-                                .epsilon = norm.epsilon,
-                                .groups = norm.groups,
-                                .width = builder.matrix(norm.out).width / norm.groups,
-                                .weight = builder.constant(norm.weight),
-                                .bias = builder.constant(norm.bias),
-                                .in = builder.matrix(norm.in),
-                                .addend = builder.matrix(norm.addend),
-                                .sum = builder.matrix(norm.sum),
-                                .out = builder.matrix(norm.out)};
-  return [arguments](const ForwardPass& pass) { launch_norm(pass, arguments); };
+  return [arguments = load_norm_arguments(norm, builder)](const ForwardPass& pass) { launch_norm(pass, arguments); };
+}
+
+size_t match_router(std::span<const Op> ops, const Program& program, const Capabilities& device) {
+  const Norm* norm = whole_row_norm(ops, 0, kMaxRouterWidth, program);
+  if (norm == nullptr || ops.size() < 3 || !device.has_warpgroup_mma()) return 0;
+  const auto* linear = std::get_if<Linear>(&ops[1]);
+  const auto* route = std::get_if<Route>(&ops[2]);
+  if (linear == nullptr || route == nullptr || linear->in != norm->out || route->logits != linear->out) return 0;
+  const ValueInfo& in = program.value(linear->in);
+  const Tensor& weights = *linear->weights.front();
+  const bool is_plain = linear->weights.size() == 1 && weights.encoding().kind == EncodingKind::dense &&
+                        weights.column_order().empty() && !linear->gated && linear->activation == Activation::none;
+  return is_plain && in.type == program.dtype && size_of(in.type) == 2 && in.width % gemm::kStepColumns == 0 &&
+                 weights.rows() <= kMaxRouterExperts && accepts_route(*route, program, device)
+             ? 3
+             : 0;
+}
+
+auto build_router(std::span<const Op> ops, KernelBuilder& builder) {
+  for (const Op& op : ops) builder.choose_part(op);
+  const NormArguments norm = load_norm_arguments(std::get<Norm>(ops[0]), builder);
+  const gemm::BuiltLinear linear = gemm::build_linear(std::get<Linear>(ops[1]), gemm::Arithmetic::mma, {}, builder);
+  const gemm::Product& product = linear.running.product;
+  const RouterArguments arguments{norm, product.weights, product.epilogue.bias,
+                                  load_route_arguments(std::get<Route>(ops[2]), builder)};
+  return [arguments, multiply = linear.launch](const ForwardPass& pass) {
+    if (pass.rows(arguments.route.out) <= kMaxRouterTokens) return launch_router(pass, arguments);
+    launch_norm(pass, arguments.norm);
+    multiply(pass);
+    launch_route(pass, arguments.route);
+  };
 }
 
 bool accepts_rotations(const Rotations& rotations, const Program& program, const Capabilities& /*device*/) {
@@ -118,11 +143,33 @@ auto build_feed(const Feed& feed, KernelBuilder& builder) {
 
 }  // namespace
 
+const Norm* whole_row_norm(std::span<const Op> ops, size_t index, int most_width, const Program& program) {
+  const Norm* norm = index < ops.size() ? std::get_if<Norm>(&ops[index]) : nullptr;
+  if (norm == nullptr || norm->groups != 1 || !accepts_norm(*norm, program, {})) return nullptr;
+  const int width = program.value(norm->out).width;
+  return width > kMaxNarrowNorm && width <= most_width ? norm : nullptr;
+}
+
+NormArguments load_norm_arguments(const Norm& norm, KernelBuilder& builder) {
+  return {.centres = norm.kind == NormKind::layer,
+          .epsilon = norm.epsilon,
+          .groups = norm.groups,
+          .width = builder.matrix(norm.out).width / norm.groups,
+          .weight = builder.constant(norm.weight),
+          .bias = builder.constant(norm.bias),
+          .in = builder.matrix(norm.in),
+          .addend = builder.matrix(norm.addend),
+          .sum = builder.matrix(norm.sum),
+          .out = builder.matrix(norm.out)};
+}
+
 void add_row_kernels(KernelTable& table) {
   table.add<Shuffle>({"shuffle_rows", 0, "any card"}, accepts_shuffle, build_shuffle);
   table.add<Route>({"route", 0, "any card"}, accepts_route, build_route);
   table.add<SparseMixer>({"sparse_mixer", 0, "any card"}, accepts_sparse_mixer, build_sparse_mixer);
   table.add<Norm>({"norm", 0, "any card; adds the residual in the same pass"}, accepts_norm, build_norm);
+  table.add_span<Norm>({"norm_and_route", 1, "sm_90; for a few tokens one kernel runs a norm and the router after it"},
+                       match_router, build_router);
   table.add<Rotations>({"rotations", 0, "any card"}, accepts_rotations, build_rotations);
   table.add<Gather>({"gather_rows", 0, "any card"}, accepts_gather, build_gather);
   table.add<SelectOutputs>({"select_rows", 0, "any card"}, accepts_select, build_select);
