@@ -63,16 +63,17 @@ struct Paging {
   }
 };
 
-Pass make_pass(const std::vector<int>& lengths, int first_position, int chunk, const Paging& paging) {
+Pass make_pass(const std::vector<int>& lengths, int first_position, int chunk, const Paging& paging, int drafts = 0) {
   Pass pass;
   Batch& batch = pass.batch;
   for (int sequence = 0, first_row = 0; sequence < paging.sequences; first_row += lengths[sequence++]) {
-    const int count = std::min(chunk, lengths[sequence] - first_position);
+    const int count = std::min(chunk + drafts, lengths[sequence] - first_position);
     if (count <= 0) continue;
     batch.sequences.push_back({.first_token = static_cast<int32_t>(batch.tokens.size()),
                                .token_count = count,
                                .first_position = first_position,
                                .second_segment = kSecondSegment,
+                               .draft_tokens = std::max(count - chunk, 0),
                                .both_ways_from = kBothWaysFrom});
     paging.list(sequence, first_position / chunk, batch.sequences.back(), batch.pages);
     for (int position = first_position; position < first_position + count; ++position) {
@@ -134,14 +135,14 @@ std::vector<float> fed_row(int sequence, int position) {
   return random_numbers(noise_key(kFedWidth, sequence, position), (sequence + position) % 3 == 1 ? 0 : kFedWidth);
 }
 
-Results<float> run(Backend& backend, const Case& test, int chunk) {
+Results<float> run(Backend& backend, const Case& test, int chunk, int drafts) {
   Device& device = *backend.device;
   const int longest = std::ranges::max(test.lengths);
   const int tokens = std::accumulate(test.lengths.begin(), test.lengths.end(), 0);
   const auto sequences = static_cast<int>(test.lengths.size());
   chunk = runs_whole(test.program) ? longest : std::min(chunk, longest);
   Program program = test.program;
-  program.max_tokens = program.max_outputs = std::min(tokens, chunk * sequences);
+  program.max_tokens = program.max_outputs = std::min(tokens, (chunk + drafts) * sequences);
 
   const CompileOptions options{.max_sequences = sequences, .max_length = longest, .separate_weights = true};
   const ProgramNeeds plan = backend.compiler->plan(program, options);
@@ -156,7 +157,7 @@ Results<float> run(Backend& backend, const Case& test, int chunk) {
   Results<float> results;
   for (const ValueId id : ends.outputs) results[id].resize(static_cast<size_t>(tokens) * program.value(id).width);
   for (int position = 0; position < longest; position += chunk) {
-    Pass pass = make_pass(test.lengths, position, chunk, paging);
+    Pass pass = make_pass(test.lengths, position, chunk, paging, drafts);
     if (std::holds_alternative<Feed>(program.ops.front())) add_feeds(pass);
     pass.batch.adapter_loads = adapters;  // They lie in the arena, which is overwritten each time.
     for (BatchSequence& run : pass.batch.sequences) {

@@ -29,8 +29,9 @@ template <typename Number>
 using Results = std::map<ValueId, std::vector<Number>>;
 
 // Every sequence gives its next `chunk` tokens to each pass. Pages are scattered, and all memory starts as NaN. A
-// program that runs_whole() takes each in one pass.
-Results<float> run(Backend& backend, const Case& test, int chunk = INT_MAX);
+// program that runs_whole() takes each in one pass. Up to `drafts` further tokens follow in each pass as drafts, which
+// are rejected and come again in the next.
+Results<float> run(Backend& backend, const Case& test, int chunk = INT_MAX, int drafts = 0);
 
 bool runs_whole(const Program& program);
 

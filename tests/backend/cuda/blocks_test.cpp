@@ -184,6 +184,31 @@ TEST(Route, ChoosesDistinctExpertsFromEqualLogitsAndFromNan) {
   }
 }
 
+// On Hopper a step of up to 16 tokens has one kernel for the norm and the router.
+TEST(Route, GivesTheSameBitsWithItsNormAndAloneAndOnOlderCards) {
+  auto backends = open_levels({80});
+  for (const Precision precision : {kBfloat, kHalf}) {
+    for (const auto& [experts, hidden] : {std::pair{128, 2048}, {32, 2880}, {9, 144}, {70, 4096}}) {
+      const harness::ExpertShape shape{experts, 4, hidden, 32, experts % 16 != 0, {70, 3}};
+      const Case test = harness::mixture_case(precision, shape, {.normalise = true});
+      const harness::Results<float> own = expect_same_bits(backends.front(), test, {2, 16});
+      EXPECT_EQ(first_difference(test, own, harness::run(backends.back(), test)), "") << hidden;
+    }
+  }
+}
+
+// The library takes the whole text and Hopper's own kernel the chunks, so other kernels quantise the gate's results.
+TEST(Fp8, AnMlpIsRightWhicheverKernelQuantisesItsInputs) {
+  auto backends = open_levels({89});
+  for (const Precision precision : {kBfloat, kHalf}) {
+    for (const auto& [hidden, inner] : {std::pair{512, 1536}, {144, 208}}) {
+      Case test = harness::mlp_case(precision, encodings::fp8(ActivationScheme::fp8), hidden, inner);
+      test.lengths = {200, 3};
+      expect_right(backends, test, {3, 70});
+    }
+  }
+}
+
 TEST(HeadLinear, IsRightInGroupsOfEverySize) {
   auto backends = open_levels({80});
   Case test = harness::head_linear_case(kBfloat, 3, 136, 200, 8);
@@ -209,6 +234,58 @@ TEST(StateSpace, IsRightOnTensorCoresAndWithoutAtThePublishedSizes) {
        {std::pair{128, 64}, {128, 32}, {128, 80}, {128, 16}, {256, 64}, {256, 128}}) {
     const harness::StateSpaceShape shape{4, 2, key_size, value_size, false, {150, 1, 16, 47}};
     expect_right(backends, harness::state_space_case(kBfloat, shape), {1, 3, 16, 19, 70});
+  }
+}
+
+// The steps end at every place in a chunk, and the longer ones cross a block's runs of chunks.
+TEST(Recurrent, TheChunkedDeltaRuleIsRightWhereverStepsEnd) {
+  auto backends = open_levels();
+  for (const auto& [key_heads, heads, value_size] : {std::tuple{2, 4, 128}, {1, 1, 64}, {1, 2, 192}}) {
+    Case test = harness::delta_rule_case(kBfloat, key_heads, heads, 128, value_size, false);
+    test.lengths = {300, 1, 16, 65};
+    expect_right(backends, test, {1, 3, 7, 16, 19, 64, 131});
+  }
+}
+
+// Some drafts finish a chunk, which must not reach the saved state.
+TEST(Recurrent, RejectedDraftsLeaveNoTraceInAChunkedState) {
+  Backend backend = open({}, 0);
+  Case test = harness::delta_rule_case(kBfloat, 1, 2, 128, 128, false);
+  test.lengths = {200, 40};
+  const harness::Results<float> whole = harness::run(backend, test);
+  for (const auto& [chunk, drafts] : {std::pair{1, 3}, {3, 16}, {16, 1}, {60, 9}}) {
+    EXPECT_EQ(first_difference(test, whole, harness::run(backend, test, chunk, drafts)), "")
+        << chunk << " and " << drafts;
+  }
+}
+
+// The state neither lasts so long that it gathers errors, nor falls so fast that its decays' ratios overflow.
+TEST(Recurrent, TheChunkedDeltaRuleIsRightAtAnyRateOfDecay) {
+  auto backends = open_levels();
+  Case test = harness::delta_rule_case(kBfloat, 1, 4, 128, 64, false);
+  std::get<DeltaRule>(test.program.ops.back()).rates = std::vector{0.0F, 1e-3F, 16.0F, 1e30F};
+  test.lengths = {3000};
+  expect_right(backends, test, {1001});
+}
+
+TEST(Attention, GivesTheSameBitsWhenAKernelOfItsOwnMergesTheTiles) {
+  Backend backend = open({}, 0);
+  for (const int size : {64, 128, 192, 256}) {
+    harness::AttentionShape shape{2, 1, size, 16, true, {2700, 130}};
+    shape.sinks = true;
+    expect_same_bits(backend, harness::attention_case(kBfloat, DType::bf16, shape), {4});
+  }
+}
+
+TEST(Attention, WideHeadsGiveTheBitsOfOlderCardsOnHopper) {
+  auto backends = open_levels({80});
+  for (const Precision precision : {kBfloat, kHalf}) {
+    for (const int size : {256, 160}) {
+      // There are more blocks of rows than the card has multiprocessors.
+      const Case test = harness::attention_case(precision, precision.dtype, {16, 2, size, 32, true, {900, 300, 5}});
+      const harness::Results<float> own = expect_same_bits(backends.front(), test, {333});
+      EXPECT_EQ(first_difference(test, own, harness::run(backends.back(), test)), "") << test.name;
+    }
   }
 }
 

@@ -61,6 +61,32 @@ Case experts_case(const std::string& title, Precision precision, const Encoding&
   return draft.with(op);
 }
 
+Case mixture_case(Precision precision, const ExpertShape& shape, Route route) {
+  Case test = experts_case("between norms", precision, dense_encoding(precision.dtype), shape, {});
+  Program& program = test.program;
+  const auto row = [&] { return program.add_value({shape.hidden, precision.activations}); };
+  const auto norm = [&](ValueId in, ValueId addend, ValueId out) {
+    return Norm{.epsilon = 1e-5F,
+                .weight = random_numbers(out, shape.hidden, 0.5F, 1),
+                .in = in,
+                .addend = addend,
+                .sum = row(),
+                .out = out};
+  };
+  const Experts experts = std::get<Experts>(program.ops.back());
+  route.logits = std::get<Route>(program.ops.front()).logits;
+  route.out = experts.routes;
+  const ValueId residual = row();
+  const Norm before = norm(residual, row(), experts.in);
+  const Linear router{
+      .weights = {random_tensor("router", shape.experts, shape.hidden, dense_encoding(precision.dtype))},
+      .bias = random_numbers(13, shape.biased ? shape.experts : 0),
+      .in = experts.in,
+      .out = route.logits};
+  program.ops = {before, router, route, experts, norm(before.sum, experts.out, row())};
+  return test;
+}
+
 Case head_linear_case(Precision precision, int heads, int rows, int columns, int unused) {
   Draft draft(fmt::format("head_linear of {} heads of {}x{}", heads, rows, columns), precision);
   draft.lengths = {40, 1, 5};
@@ -121,6 +147,9 @@ std::vector<Case> block_cases(Precision precision) {
       experts_case("weighing inputs", precision, dense, {}, {.weigh_input = true}),
       sparse_mixer_case(16, 2, 0.3F),
       sparse_mixer_case(3, 3, 0.02F),
+      // The bias decides the choice, so that no rounding tips it.
+      mixture_case(precision, {.experts = 4, .hidden = 272, .biased = true},
+                   {.bias = std::vector{0.0F, 4.0F, 2.0F, -2.0F}}),
       head_linear_case(precision, 3, 20, 12, 6),
       head_linear_case(precision, 2, 512, 128, 64),
       head_linear_case(precision, 2, 128, 512, 0),

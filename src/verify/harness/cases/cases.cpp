@@ -155,7 +155,28 @@ std::vector<Case> weight_cases(Precision precision) {
   pair.program.ops.emplace_back(Linear{.weights = {random_tensor("v", 32, kColumns, encodings::kQ6K)},
                                        .in = std::get<Linear>(pair.program.ops.front()).in,
                                        .out = pair.program.add_value({32, precision.activations})});
+  cases.push_back(mlp_case(precision, encodings::fp8(ActivationScheme::fp8), 512, 512));
   return cases;
+}
+
+Case mlp_case(Precision precision, const Encoding& encoding, int hidden, int inner) {
+  const auto weight = [&](const char* name, int rows, int columns) {
+    return random_tensor(name, rows, columns, encoding);
+  };
+  Case test = linear_case(fmt::format("a norm and an MLP of {} by {} in {}", hidden, inner, encoding.name), precision,
+                          {{weight("gate", inner, hidden), weight("up", inner, hidden)}, {}, Activation::silu, true});
+  test.tolerance *= 2;  // There are two projections.
+  Program& program = test.program;
+  const auto row = [&] { return program.add_value({hidden, precision.activations}); };
+  const Linear first = std::get<Linear>(program.ops.front());
+  const Norm norm{.epsilon = 1e-5F,
+                  .weight = random_numbers(5, hidden, 0.5F, 1),
+                  .in = row(),
+                  .addend = row(),
+                  .sum = row(),
+                  .out = first.in};
+  program.ops = {norm, first, Linear{.weights = {weight("down", hidden, inner)}, .in = first.out, .out = row()}};
+  return test;
 }
 
 SamplingCase sampling_case(int vocabulary, int rows) {

@@ -15,6 +15,9 @@ std::vector<Case> row_cases(Precision precision);
 // Embed and Linear in each known encoding, and Linear's epilogues.
 std::vector<Case> weight_cases(Precision precision);
 
+// A norm, a gated projection and the projection back.
+Case mlp_case(Precision precision, const Encoding& encoding, int hidden, int inner);
+
 // Route, dense Experts, HeadLinear, ShortConvolution, StateSpace and DeltaRule.
 std::vector<Case> block_cases(Precision precision);
 

@@ -180,6 +180,41 @@ TEST(Linear, Epilogues) {
   }
 }
 
+// On Hopper, Quire's kernel takes the small batches and cuBLASLt the rest.
+TEST(Linear, Fp8RunsAreAddedInOneOrder) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    check_linear({encodings::fp8(ActivationScheme::fp8), dtype, {2120}, 3584}, kSmallBatches, 7);
+    check_linear({.encoding = encodings::fp8(ActivationScheme::fp8),
+                  .dtype = dtype,
+                  .rows = {272},
+                  .columns = 2048,
+                  .logits = true,
+                  .multiprocessors = 2},
+                 kSmallBatches);
+  }
+}
+
+TEST(Linear, Fp8InputsMayBeWiderThanABlockHolds) {
+  check_linear({encodings::fp8(ActivationScheme::fp8), DType::bf16, {16}, 53248}, {1, 9, 130});
+}
+
+// On Hopper the last stage of these is short by one, two or three slabs.
+TEST(Linear, DenseRowsMayEndInsideAStage) {
+  for (const int columns : {448, 640, 2880}) {
+    check_linear({dense_encoding(DType::bf16), DType::bf16, {72, 72}, columns, true, Activation::silu}, kSmallBatches);
+    check_linear({encodings::fp8(ActivationScheme::fp8), DType::bf16, {144}, 2 * columns}, kSmallBatches);
+  }
+}
+
+// The first goes to the library in its largest batches, and Hopper sums the second in halves.
+TEST(Linear, Fp8InBlocks) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Encoding encoding = encodings::fp8(ActivationScheme::fp8, 128, 128);
+    check_linear({encoding, dtype, {384}, 1024}, {1, 9, 33, 65, 129, 257, 2049}, 3);
+    check_linear({encoding, dtype, {2048}, 4096}, {1, 9, 33, 65, 129, 257, 2049}, 31);
+  }
+}
+
 TEST(Linear, UnevenSizes) {
   for (const auto& [level, dtype] : settings()) {
     for (const int columns : {7, 48, 100, 288, 576}) {
