@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/forward_pass.h"
-#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/gemm/formats/format.h"
 #include "program/op_kinds.h"
 
 namespace quire::cuda::gemm {

@@ -5,12 +5,12 @@
 #include <optional>
 #include <utility>
 
-#include "backend/cuda/gemm/fp8.h"
-#include "backend/cuda/gemm/library.h"
-#include "backend/cuda/gemm/quantise.h"
-#include "backend/cuda/gemm/ring_shape.h"
-#include "backend/cuda/gemm/stream_shape.h"
-#include "backend/cuda/gemm/weights.h"
+#include "backend/cuda/gemm/formats/weights.h"
+#include "backend/cuda/gemm/fp8/fp8.h"
+#include "backend/cuda/gemm/fp8/quantise.h"
+#include "backend/cuda/gemm/library/library.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
+#include "backend/cuda/gemm/stream/stream_shape.h"
 #include "backend/cuda/rows/operands.h"
 #include "base/checked.h"
 #include "program/entry_points.h"

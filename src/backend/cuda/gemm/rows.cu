@@ -1,6 +1,6 @@
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
-#include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/formats/fields.h"
 
 // What comes before and after a product. The grid's x is the token.
 namespace quire::cuda::gemm {

@@ -1,6 +1,6 @@
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
-#include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/formats/fields.h"
 
 // The kernels that decode weights exactly, and that every card can run.
 namespace quire::cuda::gemm {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "backend/cuda/adapters/table.h"
-#include "backend/cuda/gemm/library.h"
+#include "backend/cuda/gemm/formats/weights.h"
+#include "backend/cuda/gemm/library/library.h"
 #include "backend/cuda/gemm/linear.h"
-#include "backend/cuda/gemm/weights.h"
 #include "backend/cuda/rows/operands.h"
 #include "base/error.h"
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "backend/cuda/gemm/rings.cuh"
+#include "backend/cuda/gemm/rings/rings.cuh"
 #include "checkpoint/encodings/encodings.h"
 
 // The formats that Hopper's grouped kernel reads, each fixed at compile time. They give the very bfloat16 numbers that
-// gemm/fragments.cuh defines, in fewer instructions.
+// gemm/formats/fragments.cuh defines, in fewer instructions.
 //
 // A stage of the kernel's ring holds some slabs of 64 columns, at most kMostSlabs. A tile's part of it is kCodeBytes
 // for each slab, and scale_bytes(slabs) of its records from scales_at(column) on.

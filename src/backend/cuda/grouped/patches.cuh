@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cuda/gemm/rings.cuh"
+#include "backend/cuda/gemm/rings/rings.cuh"
 #include "backend/cuda/grouped/pairs.cuh"
 #include "backend/cuda/reduce.cuh"
 #include "backend/cuda/tensor_core.cuh"

@@ -1,5 +1,5 @@
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/formats/fields.h"
 #include "backend/cuda/grouped/pairs.cuh"
 #include "backend/cuda/reduce.cuh"
 

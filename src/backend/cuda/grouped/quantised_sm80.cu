@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/fragments.cuh"
+#include "backend/cuda/gemm/formats/fragments.cuh"
 #include "backend/cuda/grouped/block.cuh"
 
 namespace quire::cuda::grouped {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backend/cuda/gemm/weights.h"
+#include "backend/cuda/gemm/formats/weights.h"
 
 namespace quire::cuda::grouped {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/cuda/gemm/packing.h"
+#include "backend/cuda/gemm/formats/packing.h"
 #include "backend/cuda/grouped/product.h"
 #include "backend/cuda/kernel.h"
 

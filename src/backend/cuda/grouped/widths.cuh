@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/hopper.cuh"
+#include "backend/cuda/gemm/rings/hopper.cuh"
 
 // More widths of wgmma, so that an expert's last group wastes little.
 namespace quire::cuda::gemm {

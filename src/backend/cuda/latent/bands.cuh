@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/hopper.cuh"
+#include "backend/cuda/gemm/rings/hopper.cuh"
 #include "backend/cuda/latent/arithmetic.cuh"
 
 // Bands of 64 rows by 64 columns in shared memory, and sm_90a's instructions that fill and multiply them.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/gemm/formats/format.h"
 #include "backend/cuda/rows/rows.h"
 
 // A norm, a router's product and the choice of experts in one kernel, for a few tokens on Hopper. It gives the bits

@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/packing.h"
+#include "backend/cuda/gemm/formats/packing.h"
 
 #include <gtest/gtest.h>
 
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/cuda/gemm/fields.h"
-#include "backend/cuda/gemm/ring_shape.h"
-#include "backend/cuda/gemm/stream_shape.h"
+#include "backend/cuda/gemm/formats/fields.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
+#include "backend/cuda/gemm/stream/stream_shape.h"
 #include "checkpoint/encodings/encodings.h"
 
 namespace quire::cuda::gemm {

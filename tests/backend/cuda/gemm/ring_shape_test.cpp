@@ -1,10 +1,10 @@
-#include "backend/cuda/gemm/ring_shape.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "backend/cuda/gemm/fixed_formats.h"
+#include "backend/cuda/gemm/formats/fixed_formats.h"
 
 namespace quire::cuda::gemm {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/ring_arguments.h"
+#include "backend/cuda/gemm/rings/ring_arguments.h"
 #include "backend/cuda/tensor_map.h"
 
 namespace quire::cuda::gemm {

@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/stream.cuh"
+#include "backend/cuda/gemm/stream/stream.cuh"
 
 namespace quire::cuda::gemm {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/fixed_formats.h"
+#include "backend/cuda/gemm/formats/fixed_formats.h"
 #include "backend/cuda/gemm/launchers.h"
 
 // Where a kernel gets its Format from.

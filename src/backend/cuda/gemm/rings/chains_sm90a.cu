@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/rings.cuh"
+#include "backend/cuda/gemm/rings/rings.cuh"
 
 // Hopper's kernel for quantised weights and few tokens, whose time goes on reading and decoding. As in the
 // streaming kernel, a tile is one chain of mma.sync, and where tiles are few, teams relay its sums. That spreads 4,096

@@ -1,5 +1,5 @@
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/gemm/fragments.cuh"
+#include "backend/cuda/gemm/formats/fragments.cuh"
 
 namespace quire::cuda::gemm {
 namespace {

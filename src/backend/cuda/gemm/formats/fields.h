@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/gemm/formats/format.h"
 #include "runtime/portable_math.h"
 
 // Reads the fields of a packed matrix, on the device or on the host. Rows and columns count from a block's corner.

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/dependent_launch.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
-#include "backend/cuda/gemm/quantise.h"
+#include "backend/cuda/gemm/fp8/quantise.h"
 #include "backend/cuda/rows/norm.cuh"
 
 // A block takes a token.

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/gemm/fragments.cuh"
-#include "backend/cuda/gemm/hopper.cuh"
+#include "backend/cuda/gemm/formats/fragments.cuh"
+#include "backend/cuda/gemm/formats/sources.cuh"
 #include "backend/cuda/gemm/relay.cuh"
-#include "backend/cuda/gemm/ring_arguments.h"
-#include "backend/cuda/gemm/sources.cuh"
+#include "backend/cuda/gemm/rings/hopper.cuh"
+#include "backend/cuda/gemm/rings/ring_arguments.h"
 
 // The skeleton of Hopper's kernels. One warp has the copy engine fill a ring with weights, starting before the inputs
 // exist, and another fills a ring with inputs. The rest do nothing but decode and multiply.

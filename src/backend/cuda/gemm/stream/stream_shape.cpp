@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/stream_shape.h"
+#include "backend/cuda/gemm/stream/stream_shape.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/rings.cuh"
+#include "backend/cuda/gemm/rings/rings.cuh"
 
 // Hopper's kernel for dense weights, and for the fixed formats with more than a few tokens. Four warps multiply 64 rows
 // by inputs that stay in shared memory, and decode their next weights while the tensor cores work.

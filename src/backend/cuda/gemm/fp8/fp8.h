@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/ring_arguments.h"
+#include "backend/cuda/gemm/rings/ring_arguments.h"
 
 // Hopper's product of FP8 weights and FP8 inputs. Tensor cores keep fewer bits of an FP8 sum, so each run of 128
 // columns is summed from zero and then added, in ascending order, to a sum in fp32. That is multiplied by its row's

@@ -1,10 +1,10 @@
-#include "backend/cuda/gemm/packing.h"
+#include "backend/cuda/gemm/formats/packing.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/formats/fields.h"
 #include "base/checked.h"
 
 namespace quire::cuda::gemm {

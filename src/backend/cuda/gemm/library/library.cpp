@@ -1,12 +1,12 @@
-#include "backend/cuda/gemm/library.h"
+#include "backend/cuda/gemm/library/library.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <optional>
 
-#include "backend/cuda/gemm/fp8.h"
-#include "backend/cuda/gemm/stream_shape.h"
+#include "backend/cuda/gemm/fp8/fp8.h"
+#include "backend/cuda/gemm/stream/stream_shape.h"
 #include "base/checked.h"
 #include "base/log.h"
 #include "runtime/sampling_math.h"

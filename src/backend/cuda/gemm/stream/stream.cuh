@@ -1,9 +1,9 @@
 #pragma once
 
 #include "backend/cuda/dependent_launch.cuh"
-#include "backend/cuda/gemm/fragments.cuh"
+#include "backend/cuda/gemm/formats/fragments.cuh"
+#include "backend/cuda/gemm/formats/sources.cuh"
 #include "backend/cuda/gemm/relay.cuh"
-#include "backend/cuda/gemm/sources.cuh"
 
 // The kernel for small batches on any card from sm_80 on, whose time goes on reading weights.
 //

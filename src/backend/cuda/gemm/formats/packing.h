@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/gemm/formats/format.h"
 #include "checkpoint/tensors/tensor.h"
 
 namespace quire::cuda::gemm {

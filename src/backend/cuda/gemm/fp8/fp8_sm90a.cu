@@ -1,5 +1,5 @@
-#include "backend/cuda/gemm/fp8.h"
-#include "backend/cuda/gemm/rings.cuh"
+#include "backend/cuda/gemm/fp8/fp8.h"
+#include "backend/cuda/gemm/rings/rings.cuh"
 
 // The rings take each two FP8 columns for one of 16 bits, so a slab is a run of 128.
 namespace quire::cuda::gemm {

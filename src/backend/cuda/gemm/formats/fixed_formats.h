@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backend/cuda/gemm/format.h"
+#include "backend/cuda/gemm/formats/format.h"
 #include "checkpoint/encodings/encodings.h"
 
 namespace quire::cuda::gemm {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/gemm/packing.h"
+#include "backend/cuda/gemm/formats/packing.h"
 #include "backend/cuda/kernel.h"
 
 namespace quire::cuda::gemm {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/gemm/epilogue.cuh"
-#include "backend/cuda/gemm/fields.h"
+#include "backend/cuda/gemm/formats/fields.h"
 
 // Decodes a block into a warp's registers, as the A operands of its 16 steps. This defines a quantised weight's 16-bit
 // value: fma(level - centre, scale, offset), where the level is exact and the scale and offset are each rounded once.

@@ -1,4 +1,4 @@
-#include "backend/cuda/gemm/weights.h"
+#include "backend/cuda/gemm/formats/weights.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
-#include "backend/cuda/gemm/ring_shape.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "backend/cuda/gemm/fixed_formats.h"
+#include "backend/cuda/gemm/formats/fixed_formats.h"
 
 // The figures here are from sweeps on an H100 at Llama-3.1-8B's shapes.
 namespace quire::cuda::gemm {

@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-#include "backend/cuda/gemm/ring_shape.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
 
 namespace quire::cuda::gemm {
 
