@@ -202,7 +202,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     shared = [name for name in workloads if name != "skewed"]  # Its routing ignores the tokens.
                     theirs = pool.submit(measure_vllm, model, folder, shared).result()
-            with quire_engine(model, folder, args.quire) as generate:
+            with quire_engine(model, folder, args.quire.resolve()) as generate:
                 for name, ours in zip(workloads, measure(generate, workloads), strict=True):
                     peer = f"{theirs[name]:,.0f}" if name in theirs else ""
                     print(f"| {model.title} | {WORKLOADS[name][0]} | {ours:,.0f} | {peer} |", flush=True)
