@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include "backend/cuda/gemm/formats/weights.h"
@@ -253,7 +253,7 @@ Launcher build_fp8_run(std::span<const Op> ops, KernelBuilder& builder) {
   const NormArguments norm = load_norm_arguments(std::get<Norm>(ops[0]), builder);
   NormArguments fused_norm = norm;
   if (has_one_reader(builder.program, std::get<Norm>(ops[0]).out)) fused_norm.out = {};
-  const auto second = ops.size() > 2 ? std::optional(load(ops[2], 0)) : std::nullopt;
+  const auto second = ops.size() > 2 ? std::make_shared<const LoadedLinear>(load(ops[2], 0)) : nullptr;
   const LoadedLinear first = load(ops[1], second ? second->quantised_end() : 0);
   const bool hands_over = second && has_one_reader(builder.program, std::get<Linear>(ops[1]).out);
   return [norm, fused_norm, first, second, hands_over](const ForwardPass& pass) {
