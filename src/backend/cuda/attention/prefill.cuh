@@ -68,10 +68,9 @@ class WarpRows {
     return threadIdx.x / kWarp % kRowWarps * kWarpRows + threadIdx.x % kWarp / 4 + 8 * half;
   }
 
-  // Turns a tile's scores into mma's left operands. `peaks` are the keys' and then the values'. It calls
-  // weighed(i) as soon as the ith quarter's are ready.
+  // Turns a tile's scores into mma's left operands. `peaks` are the keys' and then the values'.
   __device__ __forceinline__ void weigh(int tile, Quarter<kCache> (&scores)[4], const float* peaks,
-                                        uint4 (&weights)[kTileSteps], auto weighed) {
+                                        uint4 (&weights)[kTileSteps]) {
     const auto for_each = [&](auto body) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) body(scores[i / 2], i / 2 * kQuarterKeys, i % 2);
@@ -85,31 +84,20 @@ class WarpRows {
       });
     }
     const float factor = score_factor<kCache>(op_);
-    float greatest[2];
-    float sums[2][4];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto of = [&](int quarter) { return scores[quarter].greatest(half); };
-      greatest[half] = tile_greatest({of(0), of(1), of(2), of(3)}, factor);
+      const auto of_each = [&](auto find) {
+        return float4{find(scores[0]), find(scores[1]), find(scores[2]), find(scores[3])};
+      };
+      const float greatest = tile_greatest(of_each([&](auto& quarter) { return quarter.greatest(half); }), factor);
+      const float sum = tile_sum(of_each([&](auto& quarter) { return quarter.weigh(half, factor, greatest); }));
+      folds_[half] = Fold(totals_[half], {greatest, sum});
     }
+    for_each(
+        [&](auto& quarter, int key, int half) { quarter.scale(half, quarter.load_peaks(peaks + kTileKeys + key)); });
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const auto value_peaks = scores[i].load_peaks(peaks + kTileKeys + i * kQuarterKeys);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        sums[half][i] = scores[i].weigh(half, factor, greatest[half]);
-        scores[i].scale(half, value_peaks);
-      }
-#pragma unroll
-      for (int step = 0; step < 2; ++step) {
-        weights[2 * i + step] = operand_of(scores[i].operand(0, step), scores[i].operand(1, step));
-      }
-      weighed(i);
-    }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float* own = sums[half];
-      folds_[half] = Fold(totals_[half], {greatest[half], tile_sum({own[0], own[1], own[2], own[3]})});
+    for (int step = 0; step < kTileSteps; ++step) {
+      weights[step] = operand_of(scores[step / 2].operand(0, step % 2), scores[step / 2].operand(1, step % 2));
     }
   }
 

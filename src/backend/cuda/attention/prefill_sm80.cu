@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
                                       [&](int step) { return operand_of(query[0][step], query[1][step]); });
     }
     uint4 weights[kTileSteps];
-    rows.weigh(tile, scores, shared.peaks, weights, [](int) {});
+    rows.weigh(tile, scores, shared.peaks, weights);
     await_copies<0>();
     if (tile + 1 < end) fetch_keys();
 #pragma unroll

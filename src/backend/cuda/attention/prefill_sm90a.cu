@@ -286,9 +286,11 @@ __device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchT
   }
 }
 
+// Taking a panel takes time even once it has come, so each is taken while tensor cores are busy with the one before.
+// The tile's first is already in `next`, where it leaves the next tile's unless it `is_last`.
 template <DType kType, int kSize>
-__device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, kSize>& rings,
-                                       WarpRows<kType, kSize>& rows) {
+__device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries, uint32_t& next,
+                                       Rings<kType, kSize>& rings, WarpRows<kType, kSize>& rows) {
   using Rows = Operands<kType, kSize>;
   constexpr int kParts = Rings<kType, kSize>::kParts;
   constexpr int kBands = kSize / kParts / kBandColumns;  // Of a panel.
@@ -296,7 +298,7 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
 #pragma unroll
   for (int part = 0; part < kParts; ++part) {
     const uint64_t left = describe(queries + part * kBands * Rows::kBandBytes);
-    const uint64_t keys = describe(rings.tiles.take(part));
+    const uint64_t keys = describe(next);
     begin_wgmma();
 #pragma unroll
     for (int step = 0; step < 4 * kBands; ++step) {
@@ -304,6 +306,7 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
       start_scores(scores, left + offset, keys + offset, part + step);
     }
     end_wgmma_group();
+    next = rings.tiles.take(part + 1);
   }
   if constexpr (kParts == 2) {
     await_wgmma<1>();
@@ -316,7 +319,7 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
 
   uint4 weights[kTileSteps];
   await_turn();
-  rows.weigh(tile, scores, rings.peaks(), weights, [](int) {});
+  rows.weigh(tile, scores, rings.peaks(), weights);
 #pragma unroll
   for (uint4& step : weights) asm volatile("" : "+r"(step.x), "+r"(step.y), "+r"(step.z), "+r"(step.w));
 
@@ -329,7 +332,7 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
 #pragma unroll
   for (int first = 0; first < kParts * kBands; first += kAtOnce) {
     float products[kAtOnce][8][4];
-    if (first % kBands == 0) values = describe(rings.tiles.take());
+    if (first % kBands == 0) values = describe(next);
     begin_wgmma();
 #pragma unroll
     for (int band = 0; band < kAtOnce; ++band) {
@@ -340,6 +343,8 @@ __device__ __forceinline__ void attend(int tile, uint32_t queries, Rings<kType, 
       }
       end_wgmma_group();
     }
+    const int end = first + kAtOnce;
+    if (end % kBands == 0 && (end < kParts * kBands || !is_last)) next = rings.tiles.take(1);
 #pragma unroll
     for (int band = 0; band < kAtOnce; ++band) {
       band + 1 < kAtOnce ? await_wgmma<1>() : await_wgmma<0>();
@@ -422,9 +427,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     for_each_block([&](const RowBlock& block) {
       WarpRows<kType, kSize> rows(op, block);
       const uint32_t queries = rings.queries.take();
+      const uint32_t own_queries = queries + warpgroup * kPrefillRun / 2 * Operands<kType, kSize>::kPitch;
+      uint32_t next = rings.tiles.take();
 #pragma unroll 1
       for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
-        attend(tile, queries + warpgroup * kPrefillRun / 2 * Operands<kType, kSize>::kPitch, rings, rows);
+        attend(tile, tile + 1 == end, own_queries, next, rings, rows);
       }
       store(op, block, rows, queries);
       rings.queries.release();
