@@ -336,7 +336,7 @@ def test_a_tag_picks_a_gguf_file(hub, load, tmp_path):
         f"https://huggingface.co/{REPO}/blob/main/m.Q4_K.gguf": 2,
         f"https://huggingface.co/{REPO}/resolve/main/m-F16.gguf?download=true": 4,
     }
-    assert {address: load(address)["config"]["num_hidden_layers"] for address in addresses} == addresses
+    assert {address: load(address, {})["config"]["num_hidden_layers"] for address in addresses} == addresses
     del hub.files["m-Q4_K_M.gguf"]
     with pytest.raises(LoadError, match="has several GGUF models"):
         load(REPO)

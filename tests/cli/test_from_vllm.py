@@ -8,7 +8,9 @@ from support.paths import ROOT
 from support.server import NAMELESS_MODEL, Server, run_quire
 
 PAGE = (ROOT / "docs/from-vllm.md").read_text()
-API_SOURCES = "".join(path.read_text() for path in sorted((ROOT / "src/api").rglob("*.cpp")))
+# Ollama's and llama-server's routes have pages of their own.
+API_FILES = [path for path in (ROOT / "src/api").rglob("*.cpp") if path.parent.name not in ("ollama", "llama_server")]
+API_SOURCES = "".join(path.read_text() for path in sorted(API_FILES))
 HELLO = [{"role": "user", "content": "Hi"}]
 BODIES = {
     "/v1/completions": {"prompt": "Hi", "max_tokens": 1},
@@ -86,7 +88,9 @@ def test_a_retired_flag_that_no_recipe_gives_is_unknown():
 
 def test_the_routes_are_those_that_answer(scripted_server):
     served = names("Routes", "honoured")
-    assert served >= set(re.findall(r'Endpoint\{"\w+", "([^"]+)"', API_SOURCES))
+    assert served >= set(
+        re.findall(r'Endpoint\{"\w+", "([^"]+)",(?!.*_for_(?:ollama|llama_server)|.*Protocol::ollama)', API_SOURCES)
+    )
     for path, treatment, _ in table("Routes"):
         assert ("there is no route" in scripted_server.request("GET", path).text) == (treatment == "refused"), path
 

@@ -11,7 +11,7 @@ namespace quire {
 namespace {
 
 // Raise it with any change that moves a bit of any result.
-constexpr int kNumericsVersion = 3;
+constexpr int kNumericsVersion = 4;
 
 std::string fingerprint_of(const ModelSetup& setup, const std::string& weights_digest, const DeviceInfo& device) {
   const Digest digest =
