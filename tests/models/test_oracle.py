@@ -158,7 +158,7 @@ def load_error(folder):
         ({"rope_parameters": {"rope_type": "spiral"}}, "rope_type is 'spiral'"),
         ({"rope_parameters": {"llama_4_scaling_beta": 0.1}}, "llama_4_scaling_beta is 0.1"),
         ({"is_causal": False}, "is_causal is false"),
-        ({"hidden_act": "relu2"}, "hidden_act is 'relu2'"),
+        ({"hidden_act": "mish"}, "hidden_act is 'mish'"),
         ({"num_hidden_layers": 3}, r"model\.layers\.2\."),
         ({"num_hidden_layers": 1}, r"does not use.*model\.layers\.1\."),
         ({"intermediate_size": 100}, r"gate_proj.*272"),

@@ -29,6 +29,14 @@ harness::Results<double> result_on_cpu(Backend& cpu, harness::Case test) {
   test.program.dtype = DType::f32;
   for (ValueInfo& value : test.program.values) value.type = DType::f32;
   for (CacheInfo& cache : test.program.caches) cache.type = DType::f32;
+  for (const Op& op : test.program.ops) {
+    const auto* mamba = std::get_if<StateSpace>(&op);
+    if (mamba == nullptr) continue;
+    // Its state holds rows in the values' type.
+    test.program.states[mamba->state].piece_floats =
+        StateSpace::piece_floats(test.program.value(mamba->key).width / mamba->groups,
+                                 test.program.value(mamba->value).width / mamba->heads, DType::f32);
+  }
   harness::Results<double> results;
   for (const auto& [id, numbers] : harness::run(cpu, test)) results[id].assign(numbers.begin(), numbers.end());
   return results;

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "backend/cpu/ops/recurrent.h"
+#include "base/error.h"
 #include "runtime/portable_math.h"
 
 // Mamba-2 in chunks. A token reads the matrix as it was at its chunk's start, and the rows of the chunk up to its own.
@@ -32,7 +33,11 @@ class StateSpaceKernel final : public RecurrentKernel {
         out_(builder.matrix(op.out)),
         key_size_(key_.width / op.groups),
         value_size_(value_.width / op.heads),
-        pitch_(value_size_ + kRows) {}
+        pitch_(value_size_ + kRows) {
+    if (builder.program.state(op.state).piece_floats < StateSpace::piece_floats(key_size_, value_size_, DType::f32)) {
+      fail(ErrorKind::internal, "a state_space's pieces of state have no room for rows in float32");
+    }
+  }
 
  private:
   // A head's piece of state.
