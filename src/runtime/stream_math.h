@@ -11,10 +11,12 @@ inline constexpr int kMaxStreamWeights = kMaxStreams * (kMaxStreams + 2);
 
 QUIRE_PORTABLE float portable_sigmoid(float x) { return 1.0F / (1.0F + portable_exp(-x)); }
 
-// A GPU waits for forty of these in a row, so it takes its quick one.
+// A GPU waits for forty of these in a row, so it takes the one instruction that does not check for a subnormal.
 QUIRE_PORTABLE float reciprocal_of_sum(float sum) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1.0F, sum);
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(sum));
+  return reciprocal;
 #else
   return 1.0F / sum;
 #endif

@@ -14,6 +14,7 @@ constexpr int kSliceTeam = kSliceColumns / kChunk;  // The threads that write on
 constexpr int kSliceRows = kSliceThreads / kSliceTeam;
 constexpr int kWarpProducts = kMaxStreamWeights / (kSliceThreads / kWarp);
 constexpr int kTilesPerBlock = 8;  // In a large batch, so that the projection is loaded less often.
+constexpr int kSlicesAtOnce = 32;  // Their sums' loads are in flight together.
 static_assert(kSliceColumns == 4 * kWarp && kWarpProducts * (kSliceThreads / kWarp) == kMaxStreamWeights);
 static_assert(kMaxStreamWeights < kSliceSums && kSliceSums == kWarp);
 
@@ -138,8 +139,13 @@ __device__ __forceinline__ float own_logit(const StreamArguments& op, int row, f
   const int lane = min(static_cast<int>(threadIdx.x % kWarp), kMaxStreamWeights);
   const float* sums = op.sums + static_cast<size_t>(row) * op.slices() * kSliceSums + lane;
   float sum = 0;
-#pragma unroll 16
-  for (int slice = 0; slice < op.slices(); ++slice) sum += sums[slice * kSliceSums];
+  for (int first = 0; first < op.slices(); first += kSlicesAtOnce) {
+    float parts[kSlicesAtOnce];
+#pragma unroll
+    for (int i = 0; i < kSlicesAtOnce; ++i) parts[i] = first + i < op.slices() ? sums[(first + i) * kSliceSums] : 0.0F;
+#pragma unroll
+    for (const float part : parts) sum += part;
+  }
   const float squares = __shfl_sync(kAllLanes, sum, kMaxStreamWeights);
   return fmaf(sum * rsqrtf(squares / static_cast<float>(op.current.width) + op.norm_epsilon), scale, bias);
 }
@@ -150,9 +156,10 @@ __device__ __forceinline__ void store_weights(const StreamArguments& op, int row
   const int lane = threadIdx.x;
   const int n = op.streams;
   float* weights = op.weights.row(row);
-  if (lane < n) weights[lane] = portable_sigmoid(logit) + op.epsilon;
+  const float share = portable_sigmoid(logit);
+  if (lane < n) weights[lane] = share + op.epsilon;
   if (op.weights.width == n) return;
-  if (lane >= n && lane < 2 * n) weights[lane] = 2 * portable_sigmoid(logit);
+  if (lane >= n && lane < 2 * n) weights[lane] = 2 * share;
   logits[lane] = logit;
   __syncwarp();
   if (lane == 0) balance_streams(logits + 2 * n, n, op.epsilon, op.iterations, weights + 2 * n);
