@@ -26,6 +26,21 @@ class Pooler {
   __device__ __forceinline__ Pooler(const CompressArguments& op, const BatchTokens& batch, const BatchSequence& run)
       : op_(op), batch_(batch), run_(run), column_(static_cast<int>(threadIdx.x)), exists_(column_ < op.size) {}
 
+  // What a run's first token reads besides its inputs has left L2 since the last step, and much of it is found
+  // only through another load.
+  __device__ __forceinline__ void prefetch() const {
+    if (!exists_) return;
+    const int position = run_.first_position;
+    for (int part = 0; part < op_.spans.series; ++part) {
+      if (position > 0) prefetch_to_l2(in_state(run_.old_state, part));
+      const int column = part * op_.size + column_;
+      if (op_.bias != nullptr) prefetch_to_l2(op_.bias + position % op_.spans.stride * op_.values.width + column);
+    }
+    if ((position + 1) % op_.spans.stride != 0) return;
+    if (op_.norm != nullptr) prefetch_to_l2(op_.norm + column_);
+    if (column_ < op_.pairs) prefetch_to_l2(op_.frequencies + column_);
+  }
+
   __device__ __forceinline__ void save(int entry, int end) const {
     if (exists_) *in_state(run_.new_state, entry) = pool(entry, end);
   }
@@ -111,6 +126,7 @@ __device__ __forceinline__ void compress(const CompressArguments& op, const Batc
   const int position = batch.positions[blockIdx.x];
   const BatchSequence run = batch.sequences[sequence];
   const Pooler pooler(op, batch, run);
+  if (position == run.first_position) pooler.prefetch();
   wait_for_inputs();
   if ((position + 1) % op.spans.stride != 0) pooler.write_out(blockIdx.x, 0);
   op.spans.share_out(
@@ -225,6 +241,10 @@ void launch_compressor(const ForwardPass& pass, const CompressorWork& work) {
   const int warps = warps_of(work.rotate[0]) + warps_of(work.rotate[1]);
   const dim3 grid(pass.rows(work.rotate[0].out), work.compressions + (warps + kWarps - 1) / kWarps);
   with_activation_type(work.rotate[0].out.type, [&]<DType kType>(TypeTag<kType>) {
+    // The product or attention that follows can start beside it only where shared memory need not grow.
+    check(cudaFuncSetAttribute(compress_and_rotate<kType>, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "raising a kernel's shared memory");
     launch(pass.queue, compress_and_rotate<kType>, {grid, kThreads}, work, pass.batch);
   });
 }

@@ -99,7 +99,8 @@ inline constexpr int kLargeWarpgroupGroup = 192;
 struct WarpgroupLaunch {
   int multiprocessors = 0;
   int counter = 0;  // Which of the grouping's it uses. Each serves one product.
-  // The kernel just before is launch_warpgroups() with the same grouping, so weights can be fetched while it runs.
+  // The grouping has no routes, or the kernel just before is launch_warpgroups() with the same one. So weights can be
+  // fetched while that kernel runs.
   bool follows = false;
 };
 

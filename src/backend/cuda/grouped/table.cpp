@@ -271,7 +271,8 @@ Launcher build_heads(const HeadLinear& linear, KernelBuilder& builder) {
     Grouping grouping{.tokens = pass.rows(projection.product.out.rows), .slots = heads, .matrices = heads};
     if (projection.suits_warpgroups) {
       grouping.group_size = warpgroup_size_for(grouping);
-      launch_warpgroups(pass.queue, projection.prepare(pass.queue, grouping), {.multiprocessors = multiprocessors});
+      launch_warpgroups(pass.queue, projection.prepare(pass.queue, grouping),
+                        {.multiprocessors = multiprocessors, .follows = true});
     } else {
       grouping.group_size = group_size_for(projection.multiplier, grouping.tokens);
       projection.launch(pass.queue, grouping);

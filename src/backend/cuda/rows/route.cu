@@ -7,15 +7,24 @@ namespace {
 __global__ void __launch_bounds__(kWarp) route(const __grid_constant__ RouteArguments op, BatchTokens batch) {
   extern __shared__ uint32_t words[];
   allow_next_kernel();
+  // From memory, each lane's biases would come one after another.
+  RouteArguments staged = op;
+  if (op.bias != nullptr) {
+    auto* bias = reinterpret_cast<float*>(words) + kRouteWords * op.logits.width;
+#pragma unroll 4
+    for (int e = threadIdx.x; e < op.logits.width; e += kWarp) bias[e] = op.bias[e];
+    staged.bias = bias;
+    __syncwarp();
+  }
   wait_for_inputs();
   const float* logits = static_cast<const float*>(op.logits.data) + size_t{blockIdx.x} * op.logits.stride;
-  route_token(op, batch, blockIdx.x, logits, words);
+  route_token(staged, batch, blockIdx.x, logits, words);
 }
 
 }  // namespace
 
 void launch_route(const ForwardPass& pass, const RouteArguments& arguments) {
-  const size_t shared_bytes = kRouteWords * sizeof(uint32_t) * arguments.logits.width;
+  const size_t shared_bytes = (kRouteWords + 1) * sizeof(uint32_t) * arguments.logits.width;
   launch(pass.queue, route, {dim3(pass.rows(arguments.out)), kWarp, shared_bytes}, arguments, pass.batch);
 }
 
