@@ -7,6 +7,7 @@
 #include "program/entry_points.h"
 #include "program/passes.h"
 #include "runtime/kernels/builder.h"
+#include "runtime/steps/row_copies.h"
 
 namespace quire {
 namespace {
@@ -175,6 +176,19 @@ TEST(Description, KeepsItsReleasedWording) {
                 "delta_rule ->: state 3 heads 2 4\n"
                 "gather ->: \n"
                 "select_outputs ->: \n");
+}
+
+TEST(RowCopies, ThreadsShareManyRowsAndMissNone) {
+  constexpr size_t kRows = 101;
+  constexpr size_t kRowBytes = 150'001;
+  std::string from;
+  for (size_t row = 0; row < kRows; ++row) from.append(kRowBytes, static_cast<char>(row + 1));
+  std::string to(from.size(), 0);
+  std::vector<RowCopy> copies;
+  for (size_t row = 0; row < kRows; ++row)
+    copies.push_back({&to[(kRows - 1 - row) * kRowBytes], &from[row * kRowBytes]});
+  copy_rows(copies, kRowBytes);
+  EXPECT_TRUE(to == std::string(from.rbegin(), from.rend()));
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 #include "engine/media/tower_runner.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
+
+#include "runtime/steps/row_copies.h"
 
 namespace quire {
 
@@ -41,8 +42,20 @@ void TowerRunner::start(std::span<PromptFrame> frames) {
     frame.encoded = frames_.add(frame.key);
     taken.push_back(frame);
   }
-  if (!taken.empty()) running_ = std::make_unique<TowerPass>(tower_, std::move(taken), device_.info().page_tokens);
+  if (taken.empty()) return;
+  running_ = std::make_unique<TowerPass>(tower_, std::move(taken), device_.info().page_tokens);
   next_entry_ = 0;
+  make_room();
+}
+
+// Touching new memory for the rows can take longer than a GPU takes to compute them, so another thread does it
+// meanwhile.
+void TowerRunner::make_room() {
+  std::vector<size_t> sizes;
+  for (const PromptFrame& frame : running_->frames()) {
+    sizes.push_back(static_cast<size_t>(frame.grid().patches() / tower_.block_patches()) * row_bytes());
+  }
+  running_room_ = std::async([sizes] { return FrameRows(sizes.begin(), sizes.end()); });
 }
 
 double TowerRunner::advance(double work) {
@@ -65,6 +78,7 @@ double TowerRunner::advance(double work) {
 void TowerRunner::download() {
   collect(true);
   arriving_ = std::move(running_);
+  arriving_room_ = std::move(running_room_);
   for (const PromptFrame& frame : arriving_->frames()) frame.encoded->state = EncodedFrame::State::arriving;
   const size_t bytes =
       arriving_->output_rows().size() * static_cast<size_t>(output_place_.stride) * size_of(output_.type);
@@ -75,17 +89,18 @@ void TowerRunner::download() {
 void TowerRunner::collect(bool wait) {
   if (!copy_ || (!wait && !copy_->is_done())) return;
   copy_.reset();
-  const size_t row_bytes = static_cast<size_t>(output_.width) * size_of(output_.type);
-  const std::byte* from = landing_.get();
-  auto row = arriving_->output_rows().begin();
-  for (const PromptFrame& frame : arriving_->frames()) {
-    const int64_t tokens = frame.grid().patches() / tower_.block_patches();
-    std::vector<std::byte>& rows = frame.encoded->rows;
-    rows.resize(static_cast<size_t>(tokens) * row_bytes);
-    for (const auto end = row + tokens; row != end; ++row) {
-      std::memcpy(&rows[static_cast<size_t>(*row) * row_bytes], from, row_bytes);
-      from += static_cast<size_t>(output_place_.stride) * size_of(output_.type);
+  FrameRows rooms = arriving_room_.get();
+  std::vector<RowCopy> copies;
+  const size_t stride = static_cast<size_t>(output_place_.stride) * size_of(output_.type);
+  for (std::vector<std::byte>& room : rooms) {
+    for (const size_t end = copies.size() + room.size() / row_bytes(); copies.size() < end;) {
+      const auto row = static_cast<size_t>(arriving_->output_rows()[copies.size()]);
+      copies.push_back({&room[row * row_bytes()], landing_.get() + copies.size() * stride});
     }
+  }
+  copy_rows(copies, row_bytes());
+  for (auto room = rooms.begin(); const PromptFrame& frame : arriving_->frames()) {
+    frame.encoded->rows = std::move(*room++);
     frame.encoded->state = EncodedFrame::State::ready;
     if (frame.index == frame.medium->grid.frames - 1) ++encoded_media_;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <memory>
 #include <vector>
 
@@ -44,6 +45,10 @@ class TowerRunner {
   uint64_t encoded_media() const { return encoded_media_; }
 
  private:
+  using FrameRows = std::vector<std::vector<std::byte>>;
+
+  size_t row_bytes() const { return static_cast<size_t>(output_.width) * size_of(output_.type); }
+  void make_room();
   void download();
 
   Tower tower_;
@@ -58,7 +63,9 @@ class TowerRunner {
 
   std::unique_ptr<TowerPass> running_;
   int next_entry_ = 0;
+  std::future<FrameRows> running_room_;  // For each of its frames.
   std::unique_ptr<TowerPass> arriving_;
+  std::future<FrameRows> arriving_room_;
   GrowingHostMemory landing_;
   std::unique_ptr<PendingCopy> copy_;
   uint64_t encoded_media_ = 0;

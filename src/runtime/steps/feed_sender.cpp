@@ -1,10 +1,10 @@
 #include "runtime/steps/feed_sender.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "program/program.h"
+#include "runtime/steps/row_copies.h"
 
 namespace quire {
 namespace {
@@ -59,12 +59,13 @@ void FeedSender::append(const Batch& batch, Staging& staging, BatchView& view) {
     if (feed.rows.empty()) continue;
     const auto row_of = staging.append_filled<int32_t>(static_cast<size_t>(view.tokens), -1);
     const auto rows = staging.place<std::byte>(fed_bytes(feed));
-    size_t next = 0;
+    std::vector<RowCopy> copies;
     for (size_t token = 0; token < feed.rows.size(); ++token) {
       if (feed.rows[token] == nullptr) continue;
-      std::memcpy(&rows.host[next * feed.row_bytes()], feed.rows[token], feed.row_bytes());
-      row_of.host[token] = static_cast<int32_t>(next++);
+      row_of.host[token] = static_cast<int32_t>(copies.size());
+      copies.push_back({&rows.host[copies.size() * feed.row_bytes()], feed.rows[token]});
     }
+    copy_rows(copies, feed.row_bytes());
     view.feeds[source] = {row_of.device, {rows.device, feed.width, feed.width, feed.type}};
   }
 }
