@@ -21,11 +21,13 @@ struct Spelling {
 };
 
 // V3 scores by sigmoid, with a bias that only steers the choice. V2 scores by softmax, and alone ranks a group of
-// experts by its best rather than its best two.
-Decoder::Block mixture_block(const Decoder& d, Scoring scoring, const Spelling& keys = {}, int group_leaders = 2) {
+// experts by its best rather than its best two. With `shared_first` the shared experts run beside the router. That is
+// quicker, but the order of ops is part of the fingerprint under which KV entries are stored.
+Decoder::Block mixture_block(const Decoder& d, Scoring scoring, const Spelling& keys = {}, int group_leaders = 2,
+                             bool shared_first = false) {
   require_setting(d.config, "scoring_func", scoring == Scoring::softmax ? R"("softmax")" : R"("sigmoid")");
   require_setting(d.config, "moe_layer_freq", "1");
-  return [&d, scoring, keys, group_leaders](const Scope& layer, int index, Value x) {
+  return [&d, scoring, keys, group_leaders, shared_first](const Scope& layer, int index, Value x) {
     const Config& c = d.config;
     const Scope scope = layer[keys.scope];
     if (!layer_is_sparse(c, index, index >= count(c, "first_k_dense_replace"))) {
@@ -41,8 +43,13 @@ Decoder::Block mixture_block(const Decoder& d, Scoring scoring, const Spelling& 
       how.groups = c.size(keys.groups, 1);
       how.kept_groups = c.size("topk_group", 1);
     }
-    Value sum = mixture(scope, x, c.size(keys.chosen), std::move(how), style);
     const int shared = checked_mul(count(c, keys.shared), style.inner, "the width of the shared experts");
+    if (shared_first && shared > 0) {
+      const Value logits = score(scope["gate"], x, style.count);
+      const Value own = gated_mlp(scope["shared_experts"], x, shared, d.activation);
+      return experts(scope["experts"], x, route(logits, c.size(keys.chosen), std::move(how)), style) += own;
+    }
+    Value sum = mixture(scope, x, c.size(keys.chosen), std::move(how), style);
     if (shared > 0) sum += gated_mlp(scope["shared_experts"], x, shared, d.activation);
     return sum;
   };
@@ -106,7 +113,7 @@ Value deepseek_v32(Builder& b, const Config& c) {
   require_setting(c, "topk_method", R"("noaux_tc")");
   require_setting(c, "mlp_bias", "false");
   const Decoder d(b, c);
-  return d.run(indexed_block(d, true), mixture_block(d, Scoring::sigmoid));
+  return d.run(indexed_block(d, true), mixture_block(d, Scoring::sigmoid, {}, 2, true));
 }
 
 // transformers writes the rotated part as a share of the whole head.
@@ -127,7 +134,7 @@ Value deepseek_v3_further(const Decoder& d, const Scope& layer, Value x) {
 }
 
 Value deepseek_v32_further(const Decoder& d, const Scope& layer, Value x) {
-  return d.run_layer(layer, d.layers - 1, x, indexed_block(d, false), mixture_block(d, Scoring::sigmoid));
+  return d.run_layer(layer, d.layers - 1, x, indexed_block(d, false), mixture_block(d, Scoring::sigmoid, {}, 2, true));
 }
 
 Value glm4_moe_further(const Decoder& d, const Scope& layer, Value x) {

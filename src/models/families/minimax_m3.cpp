@@ -78,13 +78,16 @@ Value feed_forward(const Config& c, const Scope& layer, int index, Value x) {
   const bool is_makers = !layer["mlp.gate"].has("e_score_correction_bias");
   const Scope scope = layer[is_makers ? "block_sparse_moe" : "mlp"];
   const ExpertsOptions style{c.size("num_local_experts"), c.size("intermediate_size"), Activation::silu, limit};
-  Value sum = mixture(scope, x, c.size("num_experts_per_tok"),
-                      {.scoring = Scoring::sigmoid,
-                       .bias = (is_makers ? scope : scope["gate"]).vector("e_score_correction_bias", style.count),
-                       .normalise = true,
-                       .scale = real(c, "routed_scaling_factor")},
-                      style);
-  return sum += shifted_mlp(scope["shared_experts"], x, c.size("shared_intermediate_size"), limit);
+  // The products of x are neighbours, so that a backend can run them side by side.
+  const Value logits = score(scope["gate"], x, style.count);
+  const Value shared = shifted_mlp(scope["shared_experts"], x, c.size("shared_intermediate_size"), limit);
+  const Value routes =
+      route(logits, c.size("num_experts_per_tok"),
+            {.scoring = Scoring::sigmoid,
+             .bias = (is_makers ? scope : scope["gate"]).vector("e_score_correction_bias", style.count),
+             .normalise = true,
+             .scale = real(c, "routed_scaling_factor")});
+  return experts(scope["experts"], x, routes, style) += shared;
 }
 
 }  // namespace

@@ -109,6 +109,7 @@ def test_markers_survive_as_special_tokens(probe):
         assert all(probe("needs", reasoning_parser=name, text=found) for found in marker.findall(text)), name
         assert not probe("needs", reasoning_parser=name, text="<|im_start|>")
     for name, text in REPLIES.items():
-        for found in marker.findall(text):
+        # MiniMax-M3 names elements after parameters, and those are no markers.
+        for found in marker.findall(re.sub("</?(city|days)>", "", text)):
             assert probe("needs", tool_parser=name, text=found, tools=TOOLS), (name, found)
             assert not probe("needs", tool_parser=name, text=found)
