@@ -147,14 +147,21 @@ __global__ void sum_pairs(const __grid_constant__ Grouping grouping, PairRows fr
 template <DType kType>
 __global__ void __launch_bounds__(norm_threads(kMaxSumNormWidth))
     sum_and_norm(const __grid_constant__ Grouping grouping, PairRows from, bool weighs,
-                 const __grid_constant__ NormArguments op) {
+                 const __grid_constant__ SumAndNorm after) {
   allow_next_kernel();
+  const NormArguments& op = after.norm;
   const RowNorm<kType> norm(op, blockIdx.x);
   wait_for_inputs();
   Chunk<kType> values[kNormChunks];
   Chunk<kType> sums[kNormChunks];
   norm.read(op.in, values);
   sum_chunks(grouping, from, weighs, [](int c) { return RowNorm<kType>::column(c); }, sums);
+  if (after.shared.data != nullptr) {
+    Chunk<kType> shared[kNormChunks];
+    norm.read(after.shared, shared);
+    norm.write(after.routed, sums);
+    norm.add(sums, shared);
+  }
   norm.write(op.addend, sums);
   norm.add(values, sums);
   norm.write(op.sum, values);
@@ -183,9 +190,10 @@ void launch_sum(const Queue& queue, const Grouping& grouping, const PairRows& fr
 }
 
 void launch_sum_and_norm(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs,
-                         const NormArguments& norm) {
+                         const SumAndNorm& after) {
+  const NormArguments& norm = after.norm;
   launch(queue, norm.out.type == DType::f16 ? sum_and_norm<DType::f16> : sum_and_norm<DType::bf16>,
-         {dim3(grouping.tokens), dim3(norm_threads(norm.width))}, grouping, from, weighs, norm);
+         {dim3(grouping.tokens), dim3(norm_threads(norm.width))}, grouping, from, weighs, after);
 }
 
 }  // namespace quire::cuda::grouped

@@ -70,9 +70,16 @@ void launch_sum(const Queue& queue, const Grouping& grouping, const PairRows& fr
 
 inline constexpr int kMaxSumNormWidth = 8192;
 
-// launch_sum() into the norm's addend, and then the norm, which has one group of 16-bit numbers.
+// What follows the experts' sum. The norm has one group of 16-bit numbers. Its addend is that sum, or, where there is
+// a shared expert, `routed` + `shared`.
+struct SumAndNorm {
+  NormArguments norm;
+  Matrix routed;
+  Matrix shared;
+};
+
 void launch_sum_and_norm(const Queue& queue, const Grouping& grouping, const PairRows& from, bool weighs,
-                         const NormArguments& norm);
+                         const SumAndNorm& after);
 
 inline constexpr int kPlainGroupSize = 8;
 

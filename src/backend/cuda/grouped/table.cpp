@@ -160,8 +160,7 @@ class LoadedExperts {
     gate_up_.product.limit = op.limit;
   }
 
-  // `norm` follows, and has this op's output as its addend.
-  void operator()(const ForwardPass& pass, const NormArguments* norm = nullptr) const {
+  void operator()(const ForwardPass& pass, const SumAndNorm* after = nullptr) const {
     Grouping grouping = grouping_;
     grouping.tokens = pass.rows(out_);
     grouping.group_size = uses_warpgroups_ ? warpgroup_size_for(grouping) : mma_size_for(grouping);
@@ -176,8 +175,8 @@ class LoadedExperts {
       down_.launch(queue, grouping);
     }
     const bool weighs = !gate_up_.product.weighs;
-    norm == nullptr ? launch_sum(queue, grouping, down_.product.out, weighs, out_)
-                    : launch_sum_and_norm(queue, grouping, down_.product.out, weighs, *norm);
+    after == nullptr ? launch_sum(queue, grouping, down_.product.out, weighs, out_)
+                     : launch_sum_and_norm(queue, grouping, down_.product.out, weighs, *after);
   }
 
  private:
@@ -220,22 +219,40 @@ LoadedExperts build_experts(const Experts& experts, KernelBuilder& builder) {
   return {experts, layout, builder.scratch(layout.scratch_bytes), kTensorCores, builder};
 }
 
+// Of two operands of which one is `known`, the other. None if neither is.
+ValueId other_operand(ValueId left, ValueId right, ValueId known) {
+  if (left != known && right != known) return kNoValue;
+  return left == known ? right : left;
+}
+
+// The experts, perhaps the addition of a shared expert, and a norm that adds the result to the residual.
 size_t match_experts_and_norm(std::span<const Op> ops, const Program& program, const Capabilities& device) {
   const auto& experts = std::get<Experts>(ops.front());
-  const Norm* norm = whole_row_norm(ops, 1, kMaxSumNormWidth, program);
-  const bool adds_them =
-      norm != nullptr && norm->addend != kNoValue && (norm->in == experts.out) != (norm->addend == experts.out);
-  return adds_them && accepts_tensor_experts(experts, program, device) ? 2 : 0;
+  const Add* add = ops.size() > 1 ? std::get_if<Add>(&ops[1]) : nullptr;
+  const size_t count = add != nullptr ? 3 : 2;
+  const Norm* norm = whole_row_norm(ops, count - 1, kMaxSumNormWidth, program);
+  if (norm == nullptr) return 0;
+  const ValueId sum = add != nullptr ? add->out : experts.out;
+  const auto is_earlier = [&](ValueId id) {
+    return id != kNoValue && root_of(program, id) != root_of(program, experts.out) &&
+           root_of(program, id) != root_of(program, sum);
+  };
+  const bool adds_shared = add == nullptr || (is_earlier(other_operand(add->left, add->right, experts.out)) &&
+                                              have_one_type(program, {add->out, add->left, add->right}));
+  const bool adds_residual = is_earlier(other_operand(norm->in, norm->addend, sum));
+  return adds_shared && adds_residual && accepts_tensor_experts(experts, program, device) ? count : 0;
 }
 
 auto build_experts_and_norm(std::span<const Op> ops, KernelBuilder& builder) {
   for (const Op& op : ops) builder.choose_part(op);
-  const auto& experts = std::get<Experts>(ops[0]);
-  const auto& norm = std::get<Norm>(ops[1]);
+  const auto& experts = std::get<Experts>(ops.front());
+  const Add* add = std::get_if<Add>(&ops[1]);
+  const auto& norm = std::get<Norm>(ops.back());
   const LoadedExperts loaded = build_experts<true>(experts, builder);
-  NormArguments arguments = load_norm_arguments(norm, builder);
-  if (norm.in == experts.out) std::swap(arguments.in, arguments.addend);
-  return [loaded, arguments](const ForwardPass& pass) { loaded(pass, &arguments); };
+  SumAndNorm after{.norm = load_norm_arguments(norm, builder), .routed = builder.matrix(experts.out)};
+  if (add != nullptr) after.shared = builder.matrix(other_operand(add->left, add->right, experts.out));
+  if (norm.in == (add != nullptr ? add->out : experts.out)) std::swap(after.norm.in, after.norm.addend);
+  return [loaded, after](const ForwardPass& pass) { loaded(pass, &after); };
 }
 
 std::vector<Stack::Layer> heads_of(const HeadLinear& linear) {

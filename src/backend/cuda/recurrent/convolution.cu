@@ -34,6 +34,10 @@ class Convolver {
     const bool has_past = sequence.first_position > 0;
     const float* before = has_past ? op_.state.find(batch_, sequence.old_state, piece) : nullptr;
     float* after = op_.state.find(batch_, sequence.new_state, piece);
+#pragma unroll
+    for (int i = 0; i < kWindow - 1; ++i) {
+      if (is_tap(i) && has_past) prefetch_to_l2(before + place(i));
+    }
     wait_for_inputs();
 
     Floats window[kWindow] = {};

@@ -350,8 +350,11 @@ __global__ void __launch_bounds__(2 * kMaxChunkedValueSize, kKeySize <= 128 ? 2 
 void launch_chunked_state_space(const ForwardPass& pass, const StateSpaceArguments& arguments) {
   const LaunchShape shape{dim3(arguments.heads, pass.sequences), dim3(2 * arguments.value_size),
                           static_cast<size_t>(kStages * stage_bytes(arguments.key_size, arguments.value_size))};
-  launch(pass.queue, arguments.key_size == 128 ? chunked_state_space<128> : chunked_state_space<256>, shape, arguments,
-         pass.batch);
+  const auto kernel = arguments.key_size == 128 ? chunked_state_space<128> : chunked_state_space<256>;
+  // So that the product after it can start beside it, and fetch its weights.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+        "raising a kernel's shared memory");
+  launch(pass.queue, kernel, shape, arguments, pass.batch);
 }
 
 }  // namespace quire::cuda

@@ -66,9 +66,11 @@ Value nemotron_mixture(const Config& c, const Scope& scope, Value x) {
   const Scope shared = scope["shared_experts"];
   const Value inner =
       linear(shared["up_proj"], x, c.size("moe_shared_expert_intermediate_size"), {.activation = options.activation});
+  // It comes first, so that one kernel can add up the routed experts, this and the residual.
+  const Value of_shared = linear(shared["down_proj"], inner, x.width());
   Value sum = experts(scope["experts"], in, routes, options);
   if (is_latent) sum = linear(scope["fc2_latent_proj"], sum, x.width());
-  return sum += linear(shared["down_proj"], inner, x.width());
+  return sum += of_shared;
 }
 
 }  // namespace

@@ -61,8 +61,9 @@ Case experts_case(const std::string& title, Precision precision, const Encoding&
   return draft.with(op);
 }
 
-Case mixture_case(Precision precision, const ExpertShape& shape, Route route) {
-  Case test = experts_case("between norms", precision, dense_encoding(precision.dtype), shape, {});
+Case mixture_case(Precision precision, const ExpertShape& shape, Route route, bool shared) {
+  Case test = experts_case(shared ? "and a shared one between norms" : "between norms", precision,
+                           dense_encoding(precision.dtype), shape, {});
   Program& program = test.program;
   const auto row = [&] { return program.add_value({shape.hidden, precision.activations}); };
   const auto norm = [&](ValueId in, ValueId addend, ValueId out) {
@@ -83,7 +84,14 @@ Case mixture_case(Precision precision, const ExpertShape& shape, Route route) {
       .bias = random_numbers(13, shape.biased ? shape.experts : 0),
       .in = experts.in,
       .out = route.logits};
-  program.ops = {before, router, route, experts, norm(before.sum, experts.out, row())};
+  program.ops = {before, router, route, experts};
+  ValueId sum = experts.out;
+  if (shared) {
+    const Add add{.left = sum, .right = row(), .out = row()};
+    program.ops.emplace_back(add);
+    sum = add.out;
+  }
+  program.ops.emplace_back(norm(before.sum, sum, row()));
   return test;
 }
 
@@ -150,6 +158,8 @@ std::vector<Case> block_cases(Precision precision) {
       // The bias decides the choice, so that no rounding tips it.
       mixture_case(precision, {.experts = 4, .hidden = 272, .biased = true},
                    {.bias = std::vector{0.0F, 4.0F, 2.0F, -2.0F}}),
+      mixture_case(precision, {.experts = 4, .hidden = 272, .biased = true},
+                   {.bias = std::vector{0.0F, 4.0F, 2.0F, -2.0F}}, true),
       head_linear_case(precision, 3, 20, 12, 6),
       head_linear_case(precision, 2, 512, 128, 64),
       head_linear_case(precision, 2, 128, 512, 0),

@@ -18,8 +18,8 @@ struct ExpertShape {
 Case experts_case(const std::string& title, Precision precision, const Encoding& encoding, const ExpertShape& shape,
                   Experts op);
 
-// A norm, a router, dense experts and the next norm.
-Case mixture_case(Precision precision, const ExpertShape& shape, Route route);
+// A norm, a router, dense experts and the next norm. With `shared`, a shared expert's output is added before that.
+Case mixture_case(Precision precision, const ExpertShape& shape, Route route, bool shared = false);
 
 Case head_linear_case(Precision precision, int heads, int rows, int columns, int unused);
 Case convolution_case(Precision precision, int width, int taps, bool biased = false,
