@@ -17,8 +17,9 @@ def test_every_source_is_built():
     built = {Path(entry["file"]) for entry in json.loads((BUILD / "compile_commands.json").read_text())}
     python = "".join(file.read_text() for file in TESTS.rglob("*.py"))
     sources = [file for file in TESTS.rglob("*") if file.suffix in (".cpp", ".c")]
-    # A C program that stands for a user's is compiled by the test that names it.
-    unbuilt = [file for file in sources if file not in built and not (file.suffix == ".c" and file.name in python)]
+    # A C program or a plugin that stands for a user's is compiled by the test that names it.
+    users = {file for file in sources if file.name.endswith((".c", "_plugin.cpp")) and file.name in python}
+    unbuilt = [file for file in sources if file not in built | users]
     assert sources and not unbuilt
 
 
