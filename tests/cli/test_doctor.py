@@ -7,7 +7,8 @@ import pytest
 from support.paths import ROOT
 from support.server import run_quire
 
-OPS = set(re.findall(r'kName = "(\w+)"', (ROOT / "src/program/ops.h").read_text()))
+HEADERS = [ROOT / "src/program/ops.h", *(ROOT / "src/program/ops").glob("*.h")]
+OPS = {name for header in HEADERS for name in re.findall(r'kName = "(\w+)"', header.read_text())}
 
 
 def devices(*flags):
