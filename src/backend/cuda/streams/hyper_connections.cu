@@ -16,7 +16,7 @@ constexpr int kWarpProducts = kMaxStreamWeights / (kSliceThreads / kWarp);
 constexpr int kTilesPerBlock = 8;  // In a large batch, so that the projection is loaded less often.
 constexpr int kSlicesAtOnce = 32;  // Their sums' loads are in flight together.
 static_assert(kSliceColumns == 4 * kWarp && kWarpProducts * (kSliceThreads / kWarp) == kMaxStreamWeights);
-static_assert(kMaxStreamWeights < kSliceSums && kSliceSums == kWarp);
+static_assert(kMaxStreamWeights < kSliceSums && kSliceSums == kWarp && kSliceRows % 4 == 0);
 
 __device__ __forceinline__ Matrix stream_of(const StreamArguments& op, const Matrix& streams, int index) {
   return run_of(streams, index, op.size, index < op.streams ? op.size : 0);
@@ -64,10 +64,24 @@ __device__ __forceinline__ void current_chunks(const StreamArguments& op, int ro
   for (int j = 0; j < kMaxStreams; ++j) store(stream_of(op, op.current, j), row, column, chunks[j]);
 }
 
+// Lane i gets the warp's sum of parts[i % 4], with the bits of reduce_lanes() in 6 shuffles rather than 20.
+__device__ __forceinline__ float sum_four_over_warp(const float (&parts)[4]) {
+  const auto trade = [](float low, float high, int distance) {
+    const bool keeps_high = (threadIdx.x & distance) != 0;
+    return (keeps_high ? high : low) + __shfl_xor_sync(kAllLanes, keeps_high ? low : high, distance);
+  };
+  const float low = trade(parts[0], parts[1], 1);
+  const float high = trade(parts[2], parts[3], 1);
+  float sum = trade(low, high, 2);
+#pragma unroll
+  for (int distance = 4; distance < kWarp; distance *= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+  return sum;
+}
+
 // A block takes one slice of some tiles of rows. Teams write a tile and leave it in shared memory, and each warp then
 // multiplies all of it by its own rows of the projection.
 template <DType kType>
-__global__ void __launch_bounds__(kSliceThreads)
+__global__ void __launch_bounds__(kSliceThreads, kType == DType::f32 ? 1 : 2)
     write_and_project(const __grid_constant__ StreamArguments op, int rows) {
   __shared__ Floats tile[kSliceRows][kMaxStreams][kSliceTeam];
   allow_next_kernel();
@@ -110,24 +124,28 @@ __global__ void __launch_bounds__(kSliceThreads)
     __syncthreads();
 
     const int count = min(kSliceRows, rows - first_row);
-#pragma unroll 2
-    for (int index = 0; index < count; ++index) {
-      float products[kWarpProducts] = {};
+#pragma unroll 1
+    for (int first = 0; first < count; first += 4) {
+      float products[kWarpProducts][4] = {};
 #pragma unroll
-      for (int s = 0; s < kMaxStreams; ++s) {
-        const uint32_t* words = tile[index][s][lane / 2].words + lane % 2 * 4;
-        const uint4 x = *reinterpret_cast<const uint4*>(words);
+      for (int r = 0; r < 4; ++r) {
 #pragma unroll
-        for (int p = 0; p < kWarpProducts; ++p) {
-          const float4 w = projection[p][s];
-          products[p] = fmaf(w.y, __uint_as_float(x.y), fmaf(w.x, __uint_as_float(x.x), products[p]));
-          products[p] = fmaf(w.w, __uint_as_float(x.w), fmaf(w.z, __uint_as_float(x.z), products[p]));
+        for (int s = 0; s < kMaxStreams; ++s) {
+          const uint32_t* words = tile[first + r][s][lane / 2].words + lane % 2 * 4;
+          const uint4 x = *reinterpret_cast<const uint4*>(words);
+#pragma unroll
+          for (int p = 0; p < kWarpProducts; ++p) {
+            const float4 w = projection[p][s];
+            float& sum = products[p][r];
+            sum = fmaf(w.y, __uint_as_float(x.y), fmaf(w.x, __uint_as_float(x.x), sum));
+            sum = fmaf(w.w, __uint_as_float(x.w), fmaf(w.z, __uint_as_float(x.z), sum));
+          }
         }
       }
 #pragma unroll
       for (int p = 0; p < kWarpProducts; ++p) {
-        const float product = reduce_lanes(products[p], Sum{});
-        if (lane == 0) sums_of(first_row + index)[first_product + p] = product;
+        const float product = sum_four_over_warp(products[p]);
+        if (lane < min(4, count - first)) sums_of(first_row + first + lane)[first_product + p] = product;
       }
     }
     __syncthreads();
