@@ -31,6 +31,10 @@ inline constexpr int kMaxReducedHeadSize = 512;
 // For 16-bit heads whose size and rotated part are multiples of 16.
 void launch_prepare_wide(const ForwardPass& pass, const PrepareArguments& arguments);
 
+// For 16-bit heads whose size is 8 more than a multiple of 16, as towers' 72 is. They have no norm, and turn by halves,
+// wholly or not at all.
+void launch_prepare_halves(const ForwardPass& pass, const PrepareArguments& arguments);
+
 struct AttentionArguments {
   CacheLayout cache;
   int heads = 0;

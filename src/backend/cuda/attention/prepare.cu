@@ -220,6 +220,63 @@ __global__ void __launch_bounds__(kThreads)
   if (op.value.data != nullptr) write(1, value);
 }
 
+constexpr int kQuad = 4;
+
+// A thread has four columns of each half of a head. A team's last thread has the cache's padding instead.
+template <DType kType>
+__global__ void __launch_bounds__(kThreads)
+    prepare_halves(const __grid_constant__ PrepareArguments op, BatchTokens batch) {
+  struct alignas(8) Quad {
+    uint16_t bits[kQuad];
+  };
+  allow_next_kernel();
+  const int size = op.cache.head_size;
+  const int quads = size / 2 / kQuad;
+  const int thread = static_cast<int>(blockIdx.y * kThreads + threadIdx.x);
+  const int first = thread % (quads + 1);
+  const int second = quads + first;
+  const Team team(op, batch, thread / (quads + 1));
+  wait_for_inputs();
+  if (!team.exists) return;
+  const auto row = [&](int part) { return reinterpret_cast<Quad*>(team.row(op.cache, part)); };
+  if (first == quads) {
+    for (int part = 0; !team.is_query && part < 2; ++part) row(part)[second] = row(part)[second + 1] = Quad{};
+    return;
+  }
+
+  const auto head = [&](const Matrix& matrix) { return reinterpret_cast<Quad*>(team.head_in<uint16_t>(matrix, size)); };
+  const Quad* source = head(team.is_query ? op.query : op.key);
+  Quad own[2] = {source[first], source[second]};
+  Quad values[2] = {};
+  if (!team.is_query) {
+    values[0] = head(op.value)[first];
+    values[1] = head(op.value)[second];
+  }
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) {
+    if (op.rotations.data != nullptr) {
+      const float cosine = rotations_of_token(op)[first * kQuad + i];
+      const float sine = rotations_of_token(op)[second * kQuad + i];
+      const float x = widen_one<kType>(own[0].bits[i]);
+      const float y = widen_one<kType>(own[1].bits[i]);
+      own[0].bits[i] = narrow_one<kType>(x * cosine - y * sine);
+      own[1].bits[i] = narrow_one<kType>(y * cosine + x * sine);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (is_storable(op.cache, widen_one<kType>(values[half].bits[i]))) continue;
+      own[half].bits[i] = narrow_one<kType>(NAN);
+      values[half].bits[i] = 0;
+    }
+  }
+  Quad* to = team.is_query ? head(op.out) : row(0);
+  to[first] = own[0];
+  to[second] = own[1];
+  if (team.is_query) return;
+  row(1)[first] = values[0];
+  row(1)[second] = values[1];
+}
+
 LaunchShape teams_of(const ForwardPass& pass, const PrepareArguments& op, int lanes) {
   return {dim3(pass.tokens, ((op.heads + op.cache.kv_heads) * lanes + kThreads - 1) / kThreads), kThreads};
 }
@@ -229,6 +286,13 @@ LaunchShape teams_of(const ForwardPass& pass, const PrepareArguments& op, int la
 void launch_prepare_any(const ForwardPass& pass, const PrepareArguments& arguments) {
   with_activation_type(arguments.out.type, [&]<DType kType>(TypeTag<kType>) {
     launch(pass.queue, prepare_any<kType>, teams_of(pass, arguments, kWarp), arguments, pass.batch);
+  });
+}
+
+void launch_prepare_halves(const ForwardPass& pass, const PrepareArguments& arguments) {
+  const LaunchShape shape = teams_of(pass, arguments, arguments.cache.head_size / 2 / kQuad + 1);
+  with_type<DType::bf16, DType::f16>(arguments.out.type, [&]<DType kType>(TypeTag<kType>) {
+    launch(pass.queue, prepare_halves<kType>, shape, arguments, pass.batch);
   });
 }
 

@@ -30,6 +30,16 @@ bool accepts_wide_prepare(const PrepareAttention& prepare, const Program& progra
          are_aligned_and_narrow(program, {prepare.out, prepare.query, prepare.key, prepare.value});
 }
 
+bool accepts_halves(const PrepareAttention& prepare, const Program& program, const Capabilities& device) {
+  const CacheInfo& cache = program.cache(prepare.cache);
+  const bool turns_by_halves = prepare.rotations == kNoValue ||
+                               (!prepare.interleaved && program.value(prepare.rotations).width == cache.head_size);
+  return accepts_prepare(prepare, program, device) && cache.head_size % 16 == 8 && turns_by_halves &&
+         prepare.query_norm.empty() && prepare.key_norm.empty() && prepare.growth_period == 0 &&
+         prepare.key != kNoValue && prepare.value != kNoValue && cache.type == program.value(prepare.out).type &&
+         are_aligned_and_narrow(program, {prepare.out, prepare.query, prepare.key, prepare.value});
+}
+
 template <auto kLaunch>
 Launcher build_prepare(const PrepareAttention& prepare, KernelBuilder& builder) {
   const PrepareArguments arguments{.cache = cache_layout(builder, prepare.cache),
@@ -147,6 +157,9 @@ void add_attention_kernels(KernelTable& table) {
   table.add<PrepareAttention>(
       {"prepare_wide", 1, "any card; norms, rotates and writes the cache in one pass of 16-byte accesses"},
       accepts_wide_prepare, build_prepare<launch_prepare_wide>);
+  table.add<PrepareAttention>(
+      {"prepare_halves", 1, "any card; 8-byte accesses, for heads such as 72 that have no norm"}, accepts_halves,
+      build_prepare<launch_prepare_halves>);
   table.add<PrepareAttention>({"prepare_any", 0, "any card, type and kind of rotation; a number at a time"},
                               accepts_prepare, build_prepare<launch_prepare_any>);
   table.add<Attention>(
