@@ -12,7 +12,8 @@ namespace {
 constexpr int kWarpgroup = 4 * kWarp;
 constexpr int kThreads = 3 * kWarpgroup;
 constexpr int kBandColumns = 64;
-constexpr int kSwizzleBytes = 1024;  // The swizzle's period, on which a panel must start.
+constexpr int kTowerHeadSize = kBandColumns + 16;  // Vision towers have heads of 72 or 80.
+constexpr int kSwizzleBytes = 1024;                // The swizzle's period, on which a panel must start.
 
 // A ring of panels. The fetching warpgroup and the computing warps each walk it with a copy of their own.
 // kReleasers lanes of each warp release a panel: one will do where only wgmma reads it.
@@ -158,6 +159,23 @@ __device__ __forceinline__ void start_products(float (&products)[8][4], uint4 we
 #undef QUIRE_WGMMA
 }
 
+// The same for a band's first 16 columns.
+template <DType kType>
+__device__ __forceinline__ void start_narrow_products(float (&products)[8][4], uint4 weights, uint64_t values,
+                                                      int adds) {
+#define QUIRE_WGMMA(type)                                                                                         \
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %13, 0; wgmma.mma_async.sync.aligned.m64n16k16.f32." type "." type \
+               " {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, p, 1, 1, 1; }"                        \
+               : QUIRE_4(products[0]), QUIRE_4(products[1])                                                       \
+               : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "l"(values), "r"(adds))
+  if constexpr (kOperandType<kType> == DType::bf16) {
+    QUIRE_WGMMA("bf16");
+  } else {
+    QUIRE_WGMMA("f16");
+  }
+#undef QUIRE_WGMMA
+}
+
 // Keeps the compiler from moving uses of these registers across the instructions that order wgmma.
 __device__ __forceinline__ void pin(float (*sums)[4]) { asm volatile("" : QUIRE_16(sums)); }
 
@@ -287,8 +305,9 @@ __device__ __forceinline__ void fetch(const AttentionArguments& op, const BatchT
 }
 
 // Taking a panel takes time even once it has come, so each is taken while tensor cores are busy with the one before.
-// The tile's first is already in `next`, where it leaves the next tile's unless it `is_last`.
-template <DType kType, int kSize>
+// The tile's first is already in `next`, where it leaves the next tile's unless it `is_last`. Columns from kUsed
+// on are zeros, and are skipped.
+template <DType kType, int kSize, int kUsed>
 __device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries, uint32_t& next,
                                        Rings<kType, kSize>& rings, WarpRows<kType, kSize>& rows) {
   using Rows = Operands<kType, kSize>;
@@ -301,7 +320,7 @@ __device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries,
     const uint64_t keys = describe(next);
     begin_wgmma();
 #pragma unroll
-    for (int step = 0; step < 4 * kBands; ++step) {
+    for (int step = 0; step < kUsed / kParts / 16; ++step) {
       const int offset = (step / 4 * Rows::kBandBytes + step % 4 * 32) / 16;
       start_scores(scores, left + offset, keys + offset, part + step);
     }
@@ -328,6 +347,7 @@ __device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries,
 
   // A wide head's results leave registers for only one band's products.
   constexpr int kAtOnce = kParts == 1 ? kBands : 1;
+  const auto is_narrow = [](int band) { return (band + 1) * kBandColumns > kUsed; };
   uint64_t values = 0;
 #pragma unroll
   for (int first = 0; first < kParts * kBands; first += kAtOnce) {
@@ -339,7 +359,9 @@ __device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries,
       const int offset = (first + band) % kBands * Rows::kBandBytes / 16;
 #pragma unroll
       for (int step = 0; step < kTileSteps; ++step) {
-        start_products<kType>(products[band], weights[step], values + offset + step * Rows::kPitch, step);
+        const uint64_t from = values + offset + step * Rows::kPitch;
+        is_narrow(first + band) ? start_narrow_products<kType>(products[band], weights[step], from, step)
+                                : start_products<kType>(products[band], weights[step], from, step);
       }
       end_wgmma_group();
     }
@@ -349,10 +371,11 @@ __device__ __forceinline__ void attend(int tile, bool is_last, uint32_t queries,
     for (int band = 0; band < kAtOnce; ++band) {
       band + 1 < kAtOnce ? await_wgmma<1>() : await_wgmma<0>();
       if ((first + band + 1) % kBands == 0) rings.tiles.release();
-      pin(products[band]);
-      pin(products[band] + 4);
 #pragma unroll
-      for (int pair = 0; pair < 8; ++pair) rows.fold((first + band) * 8 + pair, products[band][pair]);
+      for (int pair = 0; pair < (is_narrow(first + band) ? 2 : 8); ++pair) {
+        asm volatile("" : QUIRE_4(products[band][pair]));  // As pin() does.
+        rows.fold((first + band) * 8 + pair, products[band][pair]);
+      }
     }
   }
 }
@@ -384,7 +407,7 @@ __device__ __forceinline__ void store(const AttentionArguments& op, const RowBlo
   }
 }
 
-template <DType kType, int kSize>
+template <DType kType, int kSize, int kUsed = kSize>
 __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_attention(AttentionArguments op, BatchTokens batch, const PrefillItem* items, int row_blocks) {
   extern __shared__ uint4 memory[];
@@ -431,7 +454,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       uint32_t next = rings.tiles.take();
 #pragma unroll 1
       for (int tile = block.first_tile(), end = block.tiles_end(); tile < end; ++tile) {
-        attend(tile, tile + 1 == end, own_queries, next, rings, rows);
+        attend<kType, kSize, kUsed>(tile, tile + 1 == end, own_queries, next, rings, rows);
       }
       store(op, block, rows, queries);
       rings.queries.release();
@@ -446,9 +469,12 @@ void launch_warpgroup_attention(const ForwardPass& pass, const AttentionArgument
   const int row_blocks = pass.attention->prefill_count * arguments.heads;
   with_tile_shape(arguments.cache, [&]<DType kType, int kSize>(TypeTag<kType>, std::integral_constant<int, kSize>) {
     if constexpr (has_warpgroup_attention(kType, kSize)) {
-      launch(pass.queue, warpgroup_attention<kType, kSize>,
-             {dim3(std::min(row_blocks, multiprocessors)), kThreads, Rings<kType, kSize>::kBytes}, arguments,
-             pass.batch, pass.attention->prefill_items, row_blocks);
+      auto kernel = warpgroup_attention<kType, kSize>;
+      if constexpr (kSize == 128 && !kHasPeaks<kType>) {
+        if (arguments.cache.head_size <= kTowerHeadSize) kernel = warpgroup_attention<kType, kSize, kTowerHeadSize>;
+      }
+      launch(pass.queue, kernel, {dim3(std::min(row_blocks, multiprocessors)), kThreads, Rings<kType, kSize>::kBytes},
+             arguments, pass.batch, pass.attention->prefill_items, row_blocks);
     }
   });
 }

@@ -40,6 +40,7 @@ __global__ void __launch_bounds__(norm_threads(kMaxRouterWidth), 1)
   __shared__ float2 baton[kWarp];
   __shared__ float logits[kMaxRouterExperts];
   __shared__ uint32_t words[kRouteWords * kMaxRouterExperts];
+  __shared__ float choice_bias[kMaxRouterExperts];
   allow_next_kernel();
   const auto cluster = cooperative_groups::this_cluster();
   const int tile = cluster.block_rank();
@@ -48,6 +49,11 @@ __global__ void __launch_bounds__(norm_threads(kMaxRouterWidth), 1)
   const int expert = tile * gemm::kTileRows + lane / 4;  // And the one 8 further on.
   const RowNorm<kType> norm(op.norm, token);
   const float2 bias = op.bias == nullptr ? float2{} : float2{op.bias[expert], op.bias[expert + 8]};
+  RouteArguments route = op.route;
+  if (route.bias != nullptr) {
+    for (int e = threadIdx.x; e < route.logits.width; e += blockDim.x) choice_bias[e] = route.bias[e];
+    route.bias = choice_bias;
+  }
   uint4 weights[kWarpSteps];
   load_weights(op.weights, tile, weights);
   cluster.sync();  // The first block's shared memory exists.
@@ -81,7 +87,7 @@ __global__ void __launch_bounds__(norm_threads(kMaxRouterWidth), 1)
   }
   cluster.sync();
   if (tile != 0) return;
-  if (threadIdx.x < kWarp) route_token(op.route, batch, token, logits, words);
+  if (threadIdx.x < kWarp) route_token(route, batch, token, logits, words);
   for (int e = threadIdx.x; e < op.route.logits.width; e += blockDim.x) {
     element<DType::f32>(op.route.logits, token, e) = __float_as_uint(logits[e]);
   }
