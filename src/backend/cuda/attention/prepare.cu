@@ -111,70 +111,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-constexpr int kQuad = 4;
-
-// Whether prepare_quads() can stand in for prepare_any(). Vision towers' heads of 72 are such.
-bool suits_quads(const PrepareArguments& op) {
-  const auto is_aligned = [](const Matrix& matrix) {
-    const size_t bytes = kQuad * size_of(matrix.type);
-    return matrix.data != nullptr && reinterpret_cast<uintptr_t>(matrix.data) % bytes == 0 &&
-           matrix.stride % kQuad == 0;
-  };
-  return size_of(op.out.type) == 2 && op.cache.type == op.out.type && op.cache.head_size % (2 * kQuad) == 0 &&
-         op.rotations.width == op.cache.head_size && !op.interleaved && op.growth_period == 0 &&
-         op.query_norm == nullptr && op.key_norm == nullptr && is_aligned(op.query) && is_aligned(op.key) &&
-         is_aligned(op.value) && is_aligned(op.rotations) && is_aligned(op.out);
-}
-
-// It gives the same bits. A thread takes four columns of each half of a head.
-template <DType kType>
-__global__ void __launch_bounds__(kThreads)
-    prepare_quads(const __grid_constant__ PrepareArguments op, BatchTokens batch) {
-  struct alignas(8) Quad {
-    uint16_t at[kQuad];
-  };
-  allow_next_kernel();
-  const int size = op.cache.head_size;
-  const int quads = size / 2 / kQuad;  // In a half.
-  const int thread = blockIdx.y * kThreads + threadIdx.x;
-  const int quad = thread % quads;
-  const Team team(op, batch, thread / quads);
-  wait_for_inputs();
-  if (!team.exists) return;
-
-  Quad own[2];
-  Quad values[2] = {};
-  float4 turns[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int at = half * quads + quad;
-    own[half] = reinterpret_cast<const Quad*>(team.head_in<uint16_t>(team.is_query ? op.query : op.key, size))[at];
-    if (!team.is_query) values[half] = reinterpret_cast<const Quad*>(team.head_in<uint16_t>(op.value, size))[at];
-    turns[half] = reinterpret_cast<const float4*>(rotations_of_token(op))[at];
-  }
-  const float cosines[] = {turns[0].x, turns[0].y, turns[0].z, turns[0].w};
-  const float sines[] = {turns[1].x, turns[1].y, turns[1].z, turns[1].w};
-  Quad* to = team.is_query ? reinterpret_cast<Quad*>(team.head_in<uint16_t>(op.out, size))
-                           : reinterpret_cast<Quad*>(team.row(op.cache, 0));
-  Quad* values_to = team.is_query ? nullptr : reinterpret_cast<Quad*>(team.row(op.cache, 1));
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    Quad result;
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      const float turned = widen_one<kType>(own[1 - half].at[i]) * sines[i];
-      const float number = widen_one<kType>(own[half].at[i]) * cosines[i] + (half == 1 ? turned : -turned);
-      const bool fits = is_storable(op.cache, widen_one<kType>(values[half].at[i]));
-      result.at[i] = narrow_one<kType>(fits ? number : NAN);
-      if (!fits) values[half].at[i] = 0;
-    }
-    to[half * quads + quad] = result;
-    if (team.is_query) continue;
-    values_to[half * quads + quad] = values[half];
-    if (quad == 0 && size < op.cache.stored_size()) to[2 * quads + half] = values_to[2 * quads + half] = Quad{};
-  }
-}
-
 // A lane's columns: two chunks, which hold both columns of any pair that is rotated. A lane past the head's end holds
 // zeros and stores nothing.
 struct Halves {
@@ -348,10 +284,6 @@ LaunchShape teams_of(const ForwardPass& pass, const PrepareArguments& op, int la
 }  // namespace
 
 void launch_prepare_any(const ForwardPass& pass, const PrepareArguments& arguments) {
-  if (suits_quads(arguments)) {
-    return launch(pass.queue, arguments.out.type == DType::f16 ? prepare_quads<DType::f16> : prepare_quads<DType::bf16>,
-                  teams_of(pass, arguments, arguments.cache.head_size / (2 * kQuad)), arguments, pass.batch);
-  }
   with_activation_type(arguments.out.type, [&]<DType kType>(TypeTag<kType>) {
     launch(pass.queue, prepare_any<kType>, teams_of(pass, arguments, kWarp), arguments, pass.batch);
   });
