@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/gemm/formats/fixed_formats.h"
+#include "backend/cuda/gemm/rings/ring_shape.h"
 #include "backend/cuda/grouped/stack.h"
 #include "backend/cuda/rows/operands.h"
 #include "base/checked.h"
@@ -273,6 +275,39 @@ bool accepts_tensor_heads(const HeadLinear& linear, const Program& program, cons
          runs_are_aligned(linear.in) && runs_are_aligned(linear.out);
 }
 
+// For a few tokens a warp of the grouped kernel is slow to decode a whole tile, where the chain kernel has teams that
+// share it. That one takes a stack in a common format as one matrix, and gives the same bits unless it halves its sums.
+class ChainedHeads {
+ public:
+  ChainedHeads(const HeadLinear& linear, const gemm::PackedMatrix& one, const KernelBuilder& builder)
+      : capabilities_(capabilities_of(builder)), head_tiles_(one.tiles) {
+    const auto heads = static_cast<int>(linear.weights.size());
+    const Matrix out = builder.matrix(linear.out);
+    product_ = {.weights = one, .in = builder.matrix(linear.in), .epilogue = {out, out.type}};
+    product_.weights.tiles *= heads;
+    suits_ = gemm::is_fixed(one.format) && gemm::max_ring_tokens(product_.weights, false, capabilities_) > 0 &&
+             product_.in.width == heads * one.columns && out.width == product_.weights.tiles * gemm::kTileRows;
+  }
+
+  // Returns whether it has taken the pass.
+  bool launch(const ForwardPass& pass) const {
+    if (!suits_) return false;
+    gemm::Product product = product_;
+    product.tokens = pass.rows(product.in);
+    gemm::RingShape shape = gemm::choose_ring_shape(product, capabilities_);
+    if (shape.warpgroups || shape.cluster != 1 || shape.parts != 1 || head_tiles_ % shape.tiles != 0) return false;
+    shape.head_tiles = head_tiles_;
+    gemm::launch_ring(pass.queue, product, shape);
+    return true;
+  }
+
+ private:
+  Capabilities capabilities_;
+  int head_tiles_;
+  gemm::Product product_;
+  bool suits_ = false;
+};
+
 template <bool kTensorCores>
 Launcher build_heads(const HeadLinear& linear, KernelBuilder& builder) {
   const auto heads = static_cast<int>(linear.weights.size());
@@ -284,7 +319,9 @@ Launcher build_heads(const HeadLinear& linear, KernelBuilder& builder) {
   const Stack stack(heads_of(linear), builder.program);
   const Projection projection(stack, kTensorCores, runs_of(linear.in), {}, runs_of(linear.out), builder);
   const int multiprocessors = capabilities_of(builder).multiprocessors;
-  return [projection, heads, multiprocessors](const ForwardPass& pass) {
+  const ChainedHeads chained(linear, projection.product.weights, builder);
+  return [projection, chained, heads, multiprocessors](const ForwardPass& pass) {
+    if (kTensorCores && chained.launch(pass)) return;
     Grouping grouping{.tokens = pass.rows(projection.product.out.rows), .slots = heads, .matrices = heads};
     if (projection.suits_warpgroups) {
       grouping.group_size = warpgroup_size_for(grouping);

@@ -127,16 +127,15 @@ Case rooted_route_case(bool by_token) {
   return draft.with(op);
 }
 
-Case quantised_heads_case(Precision precision, const Encoding& encoding) {
+Case quantised_heads_case(Precision precision, const Encoding& encoding, int rows = 128) {
   constexpr int kHeads = 3;
-  constexpr int kRows = 128;
   constexpr int kColumns = 256;
   Draft draft(fmt::format("head_linear in {} with blocks of {}", encoding.name, encoding.block), precision);
   draft.lengths = {40, 1, 5};
   if (precision.dtype != DType::f32) draft.tolerance = tolerance_of(DType::i8);
-  HeadLinear op{.in = draft.value(kHeads * kColumns), .out = draft.value(kHeads * kRows)};
+  HeadLinear op{.in = draft.value(kHeads * kColumns), .out = draft.value(kHeads * rows)};
   for (int head = 0; head < kHeads; ++head) {
-    op.weights.push_back(random_tensor(std::to_string(head), kRows, kColumns, encoding));
+    op.weights.push_back(random_tensor(std::to_string(head), rows, kColumns, encoding));
   }
   return draft.with(op);
 }
@@ -155,7 +154,8 @@ std::vector<Case> compressor_cases(Precision precision) {
       compressed_layer_case(precision, DType::f8_e4m3, 3, 128, 4),
       rooted_route_case(false),
       rooted_route_case(true),
-      quantised_heads_case(precision, encodings::fp8(ActivationScheme::fp8, 128, 128)),
+      quantised_heads_case(precision, encodings::fp8(ActivationScheme::fp8, 128, 128),
+                           768),  // More tiles than a card has multiprocessors.
       quantised_heads_case(precision, encodings::fp8(ActivationScheme::fp8)),
       quantised_heads_case(precision, encodings::kQ80),
   };

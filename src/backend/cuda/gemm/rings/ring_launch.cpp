@@ -34,8 +34,8 @@ void map_weights(const PackedMatrix& weights, const RingShape& shape, RingArgume
 RingArguments ring_arguments(const Product& product, const RingShape& shape) {
   const RingLayout layout(product.weights, product.tokens, shape);
   const MapAxis tokens{product.tokens, layout.input_rows, int64_t{product.in.stride} * 2};
-  RingArguments arguments{{},      {},    slab_map(product.in.data, tokens, product.weights.columns, shape),
-                          product, shape, layout};
+  const int columns = shape.head_tiles == 0 ? product.weights.columns : product.in.width;
+  RingArguments arguments{{}, {}, slab_map(product.in.data, tokens, columns, shape), product, shape, layout};
   map_weights(product.weights, shape, arguments);
   return arguments;
 }

@@ -26,6 +26,9 @@ struct RingShape {
   int weight_stages = 2;
   int input_stages = 2;
   bool follows = false;  // The kernel before is a ring kernel on the same inputs, so this one may run beside it.
+  // If set, the weights are a stack of matrices with so many tiles, each of which reads its own run of the inputs. A
+  // cluster's tiles lie in one of them.
+  int head_tiles = 0;
 
   // Those that read each stage.
   constexpr int team_warps() const { return warpgroups ? divide_up(tiles, 4) * 4 : tiles; }

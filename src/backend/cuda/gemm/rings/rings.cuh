@@ -186,10 +186,11 @@ class Rings {
     if (!shape.follows) wait_for_inputs();
     allow_next_kernel();
     for_each_patch([&](const Patch& patch) {
+      const int first_slab = shape.head_tiles == 0 ? 0 : patch.first_tile / shape.head_tiles * blocks() * kBlockSlabs;
 #pragma unroll 1
       for (int i = 0; i < stages_of_row(); ++i, ring.advance()) {
         const uint32_t to = address(layout.inputs_at + ring.stage * layout.input_stride);
-        const int slab = in_order(i) * kStageSlabs;
+        const int slab = first_slab + in_order(i) * kStageSlabs;
         ring.await_free();
         arrive_expecting(ring.full(), layout.input_rows * kStageColumns * 2);
         if (shape.cluster == 1) {
