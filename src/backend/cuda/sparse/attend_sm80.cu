@@ -18,7 +18,7 @@ constexpr int kSide = 16;  // Of an operand.
 constexpr int kKeyGroups = kSegmentKeys / kSide;
 constexpr int kWarpColumnGroups = kMaxSparseValueSize / kSide / kWarps;
 constexpr int kFoundSegments = kThreads / kSegmentKeys;
-constexpr int kRowThreads = kThreads / kSegmentKeys;
+constexpr int kRowThreads = 8;                  // They read a whole line of the cache at once.
 constexpr int kWeightPitch = kSegmentKeys + 8;  // Like the keys' pitch, an odd number of 16-byte cells.
 
 template <int kTiles>
@@ -64,11 +64,11 @@ __device__ __forceinline__ void fetch_row(const CacheLayout& cache, const std::b
     for (int cell = first; cell < cells; cell += kRowThreads) to[cell] = {};
   } else if (cache.type == kType) {
     const uint32_t address = shared_address(to);
-#pragma unroll 2
+#pragma unroll 3
     for (int cell = first; cell < cells; cell += kRowThreads) start_copy(address + 16 * cell, from + 16 * cell, 16);
   } else {
     with_type<DType::f8_e4m3, DType::i8>(cache.type, [&]<DType kCache>(TypeTag<kCache>) {
-      constexpr int kAtOnce = 6;
+      constexpr int kAtOnce = 9;
       for (int start = first; start < cells; start += kAtOnce * kRowThreads) {
         Chunk<kCache> codes[kAtOnce];
 #pragma unroll
@@ -137,14 +137,16 @@ struct Block {
       find_keys(turn);
       __syncthreads();
     }
-    const int row = threadIdx.x / kRowThreads;
-    const int index = turn % kFoundSegments * kSegmentKeys + row;
-    const std::byte* key = shared.found[index];
-    if (threadIdx.x % kRowThreads == 0) shared.present[stage_of(turn)][row] = key != nullptr;
 #pragma unroll 1
-    for (int part = 0; part < (op.cache.latent ? 1 : 2); ++part) {
-      fetch_row<kType>(op.cache, key == nullptr ? key : key + part * op.cache.values_offset(),
-                       shared.scales[index][part], keys_of(turn) + (part * kSegmentKeys + row) * pitch());
+    for (int row = threadIdx.x / kRowThreads; row < kSegmentKeys; row += kThreads / kRowThreads) {
+      const int index = turn % kFoundSegments * kSegmentKeys + row;
+      const std::byte* key = shared.found[index];
+      if (threadIdx.x % kRowThreads == 0) shared.present[stage_of(turn)][row] = key != nullptr;
+#pragma unroll 1
+      for (int part = 0; part < (op.cache.latent ? 1 : 2); ++part) {
+        fetch_row<kType>(op.cache, key == nullptr ? key : key + part * op.cache.values_offset(),
+                         shared.scales[index][part], keys_of(turn) + (part * kSegmentKeys + row) * pitch());
+      }
     }
     end_copy_group();
   }
@@ -340,7 +342,7 @@ constexpr int kMergeThreads = 128;
 
 // A thread takes two columns of one head.
 template <DType kType>
-__global__ void __launch_bounds__(kMergeThreads)
+__global__ void __launch_bounds__(kMergeThreads, 1)
     merge_segments(const __grid_constant__ SparseArguments op, BatchTokens batch, SparseSpace space) {
   constexpr int kAtOnce = 16;
   allow_next_kernel();
@@ -349,20 +351,24 @@ __global__ void __launch_bounds__(kMergeThreads)
   const int head = place / op.value_size;
   const int segments = (op.rule.at(batch.positions[token]).size + kSegmentKeys - 1) / kSegmentKeys;
   const bool is_idle = batch.sequence_of[token] < 0 || head >= op.heads;
+  const float* partials = partial_of(op, space, token, 0, head);
+  const int column = place % op.value_size;
+  const int step = op.heads * segment_floats(op.value_size);
+  RunningSoftmax softmax = RunningSoftmax::start(op, min(head, op.heads - 1));
   wait_for_inputs();
   if (is_idle) return;
 
-  RunningSoftmax softmax = RunningSoftmax::start(op, head);
   float2 total{};
   for (int first = 0; first < segments; first += kAtOnce) {
     float2 sums[kAtOnce];
     float2 summaries[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const float* partial = partial_of(op, space, token, min(first + i, segments - 1), head);
-      sums[i] = *reinterpret_cast<const float2*>(partial + place % op.value_size);
+      const float* partial = partials + min(first + i, segments - 1) * step;
+      sums[i] = *reinterpret_cast<const float2*>(partial + column);
       summaries[i] = *reinterpret_cast<const float2*>(partial + op.value_size);
     }
+    __syncwarp();  // Or the compiler moves each load down to its use, and they wait for each other.
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       RunningSoftmax next = softmax;

@@ -13,46 +13,53 @@ constexpr int kBins = 256;
 constexpr int kLaneBins = kBins / kWarp;
 constexpr int kBytes = 4;
 
-// An order of 0 stands for no candidate.
+// A thread's candidates. Warps have equal runs of the slice, so a short slice is few instructions for each. An order of
+// 0 stands for no candidate.
 struct Slice {
-  Survivor at[kOwn];
+  int size;
+  int own;
+  int first_place;
+  uint32_t orders[kOwn];
 
-  static __device__ __forceinline__ int place(int i) {
-    return (static_cast<int>(threadIdx.x) / kWarp * kOwn + i) * kWarp + static_cast<int>(threadIdx.x) % kWarp;
-  }
-};
+  __device__ __forceinline__ explicit Slice(int candidates)
+      : size(candidates),
+        own(static_cast<int>((candidates + blockDim.x - 1) / blockDim.x)),
+        first_place(static_cast<int>(threadIdx.x / kWarp * kWarp * own + threadIdx.x % kWarp)) {}
 
-__device__ __forceinline__ Slice load_scores(const ChoiceArguments& op, const float* scores, int position, int first,
-                                             int size) {
-  const int fold = op.candidates.run / op.piece;
-  const int pieces = op.pieces_at(position);
-  float greatest[kOwn];
-#pragma unroll
-  for (int i = 0; i < kOwn; ++i) greatest[i] = Slice::place(i) < size ? scores[(first + Slice::place(i)) * fold] : 0;
-#pragma unroll 1
-  for (int next = 1; next < fold; ++next) {
+  __device__ __forceinline__ int place(int i) const { return first_place + i * kWarp; }
+  __device__ __forceinline__ bool has(int i) const { return i < own && place(i) < size; }
+
+  // Every thread of the block makes as many calls.
+  template <typename Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
-      if (Slice::place(i) >= size) continue;
-      greatest[i] = fmaxf(greatest[i], scores[min((first + Slice::place(i)) * fold + next, pieces - 1)]);
+      if (i >= own) return;
+      body(i);
     }
   }
-  const int all = op.candidates.at(position);
-  Slice slice;
-#pragma unroll
-  for (int i = 0; i < kOwn; ++i) {
-    const int index = first + Slice::place(i);
-    slice.at[i] = {Slice::place(i) < size ? op.candidates.order(__float_as_uint(greatest[i]), index, all) : 0, index};
-  }
-  return slice;
-}
 
-__device__ __forceinline__ Slice load_survivors(const Survivor* from, int size) {
-  Slice slice;
+  // Each of a row's `all` candidates has `fold` of its `pieces` scores, or the last has fewer.
+  __device__ __forceinline__ void load_scores(const Candidates& candidates, const float* scores, int fold, int pieces,
+                                              int first, int all) {
+    float greatest[kOwn];
 #pragma unroll
-  for (int i = 0; i < kOwn; ++i) slice.at[i] = Slice::place(i) < size ? from[Slice::place(i)] : Survivor{};
-  return slice;
-}
+    for (int i = 0; i < kOwn; ++i) greatest[i] = has(i) ? scores[(first + place(i)) * fold] : 0;
+#pragma unroll 1
+    for (int next = 1; next < fold; ++next) {
+      for_each([&](int i) {
+        if (has(i)) greatest[i] = fmaxf(greatest[i], scores[min((first + place(i)) * fold + next, pieces - 1)]);
+      });
+    }
+    for_each(
+        [&](int i) { orders[i] = has(i) ? candidates.order(__float_as_uint(greatest[i]), first + place(i), all) : 0; });
+  }
+
+  __device__ __forceinline__ void load_survivors(const Survivor* from) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) orders[i] = has(i) ? from[place(i)].order : 0;
+  }
+};
 
 __device__ __forceinline__ int sum_of_earlier_lanes(int own) {
   int sum = own;
@@ -70,42 +77,48 @@ struct Threshold {
   int ties;
 };
 
-// The slice has at least `kept` candidates. Each warp reads the histograms for itself, which saves a barrier.
+// One warp finds the bin that holds the last of `sought.ties` candidates, and adds it to the order at `shift`. Bins lie
+// greatest first. Where the whole bin is kept, no ties remain and the threshold is final.
+__device__ __forceinline__ void narrow_threshold(const int* histogram, Threshold sought, int shift, Threshold& found) {
+  const int first_bin = static_cast<int>(threadIdx.x) * kLaneBins;
+  const int4 upper = *reinterpret_cast<const int4*>(histogram + first_bin);
+  const int4 lower = *reinterpret_cast<const int4*>(histogram + first_bin + 4);
+  const int counts[kLaneBins] = {upper.x, upper.y, upper.z, upper.w, lower.x, lower.y, lower.z, lower.w};
+  int sum = 0;
+#pragma unroll
+  for (const int count : counts) sum += count;
+  int wanted = sought.ties - sum_of_earlier_lanes(sum);
+#pragma unroll
+  for (int i = 0; i < kLaneBins; wanted -= counts[i++]) {
+    if (wanted <= 0 || wanted > counts[i]) continue;
+    const uint32_t order = sought.order | static_cast<uint32_t>(kBins - 1 - first_bin - i) << shift;
+    found = wanted == counts[i] ? Threshold{max(order, 1U) - 1, 0} : Threshold{order, wanted};
+  }
+}
+
+// The slice has at least `kept` candidates, which is positive.
 __device__ __forceinline__ Threshold find_threshold(const Slice& slice, int kept) {
-  __shared__ int histograms[kBytes][kBins];
+  __shared__ alignas(16) int histograms[kBytes][kBins];
+  __shared__ Threshold narrowed;
   for (unsigned i = threadIdx.x; i < kBytes * kBins; i += blockDim.x) histograms[i / kBins][i % kBins] = 0;
   __syncthreads();
-  const int top_bin = kBins - 1 - static_cast<int>(threadIdx.x) % kWarp * kLaneBins;
   Threshold found{0, kept};
 #pragma unroll 1
-  for (int byte = 0; byte < kBytes; ++byte) {
+  for (int byte = 0; byte < kBytes && found.ties > 0; ++byte) {
     const int shift = 24 - 8 * byte;
-#pragma unroll
-    for (const Survivor& own : slice.at) {
-      const uint32_t bin = (own.order ^ found.order) >> shift;
-      if (own.order != 0 && bin < kBins) atomicAdd(&histograms[byte][bin], 1);
-    }
+    slice.for_each([&](int i) {
+      const uint32_t bin = (slice.orders[i] ^ found.order) >> shift;
+      if (slice.orders[i] != 0 && bin < kBins) atomicAdd(&histograms[byte][kBins - 1 - bin], 1);
+    });
     __syncthreads();
-    int counts[kLaneBins];
-    int sum = 0;
-#pragma unroll
-    for (int i = 0; i < kLaneBins; ++i) sum += counts[i] = histograms[byte][top_bin - i];
-    int wanted = found.ties - sum_of_earlier_lanes(sum);
-    const int finder = __ffs(static_cast<int>(__ballot_sync(kAllLanes, wanted <= sum))) - 1;
-    int passed = 0;
-#pragma unroll
-    for (int i = 0; i < kLaneBins; ++i) {
-      if (passed < i || wanted <= counts[i]) continue;
-      wanted -= counts[i];
-      ++passed;
-    }
-    found.order |= static_cast<uint32_t>(__shfl_sync(kAllLanes, top_bin - passed, finder)) << shift;
-    found.ties = __shfl_sync(kAllLanes, wanted, finder);
+    if (threadIdx.x < kWarp) narrow_threshold(histograms[byte], found, shift, narrowed);
+    __syncthreads();
+    found = narrowed;
   }
   return found;
 }
 
-// Calls write(place, survivor) for each that is kept.
+// Calls write(its place among those kept, i) for each of the thread's candidates that is kept.
 template <typename Write>
 __device__ __forceinline__ void keep_best(const Slice& slice, int kept, const Write& write) {
   // A tally has the count of greater orders in its low half, and of ties in its high one.
@@ -115,23 +128,27 @@ __device__ __forceinline__ void keep_best(const Slice& slice, int kept, const Wr
   const unsigned warp = threadIdx.x / kWarp;
   const unsigned lane = threadIdx.x % kWarp;
   int tally = 0;
-#pragma unroll
-  for (const Survivor& own : slice.at) tally += own.order > least.order ? 1 : own.order == least.order ? kTie : 0;
+  slice.for_each([&](int i) {
+    tally += slice.orders[i] > least.order ? 1 : slice.orders[i] == least.order ? kTie : 0;
+  });
   tally = reduce_lanes(tally, Sum{});
   if (lane == 0) of_warp[warp] = tally;
   __syncthreads();
   tally = reduce_lanes(lane < warp ? of_warp[lane] : 0, Sum{});
-#pragma unroll
-  for (const Survivor& own : slice.at) {
-    const unsigned greater = __ballot_sync(kAllLanes, own.order > least.order);
-    const unsigned equal = __ballot_sync(kAllLanes, own.order == least.order);
-    const unsigned earlier = (1U << lane) - 1;
-    const int ties = tally / kTie + __popc(equal & earlier);
-    if (own.order > least.order || (own.order == least.order && ties < least.ties)) {
-      write(tally % kTie + __popc(greater & earlier) + min(ties, least.ties), own);
+  const unsigned earlier = (1U << lane) - 1;
+  int next = tally % kTie + min(tally / kTie, least.ties);
+  int ties = least.ties - tally / kTie;  // Still to be kept. It is the same in every lane.
+  slice.for_each([&](int i) {
+    bool is_kept = slice.orders[i] > least.order;
+    if (ties > 0) {
+      const unsigned equal = __ballot_sync(kAllLanes, slice.orders[i] == least.order);
+      is_kept |= slice.orders[i] == least.order && __popc(equal & earlier) < ties;
+      ties -= __popc(equal);
     }
-    tally += __popc(greater) + __popc(equal) * kTie;
-  }
+    const unsigned all_kept = __ballot_sync(kAllLanes, is_kept);
+    if (is_kept) write(next + __popc(all_kept & earlier), i);
+    next += __popc(all_kept);
+  });
 }
 
 // A row is finished by the first round in which it is one slice.
@@ -150,9 +167,12 @@ __global__ void __launch_bounds__(1024)
     is_finished |= all <= op.slice();
     all = op.survivors_of(all);
   }
+  const int slices = op.slices_of(all);
+  const int fold = op.candidates.run / op.piece;
+  const int pieces = op.pieces_at(position);
   wait_for_inputs();
   if (is_finished) return;
-  if (!op.candidates.need_scores(position)) {
+  if (round == 0 && all <= count) {
     if (blockIdx.y > 0) return;
     for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = i < all ? static_cast<float>(i) : -1.0F;
     return;
@@ -160,17 +180,21 @@ __global__ void __launch_bounds__(1024)
 
   const int side = round % 2;
   const Survivor* from = part.survivors[1 - side] + row * part.survivor_pitches[1 - side];
-  for (int index = blockIdx.y; index < op.slices_of(all); index += gridDim.y) {
+  for (int index = blockIdx.y; index < slices; index += gridDim.y) {
     const int first = index * op.slice();
-    const int size = min(op.slice(), all - first);
-    const Slice slice = round == 0 ? load_scores(op, part.scores + row * part.score_pitch, position, first, size)
-                                   : load_survivors(from + first, size);
+    Slice slice(min(op.slice(), all - first));
+    if (round == 0) {
+      slice.load_scores(op.candidates, part.scores + row * part.score_pitch, fold, pieces, first, all);
+    } else {
+      slice.load_survivors(from + first);
+    }
     Survivor* to = part.survivors[side] + row * part.survivor_pitches[side] + index * count;
-    keep_best(slice, min(count, size), [&](int place, const Survivor& survivor) {
-      if (size == all) {
-        out[place] = static_cast<float>(survivor.index);
+    keep_best(slice, min(count, slice.size), [&](int place, int i) {
+      const int candidate = round == 0 ? first + slice.place(i) : from[first + slice.place(i)].index;
+      if (slices == 1) {
+        out[place] = static_cast<float>(candidate);
       } else {
-        to[place] = survivor;
+        to[place] = {slice.orders[i], candidate};
       }
     });
   }
