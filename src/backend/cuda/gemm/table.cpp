@@ -72,10 +72,22 @@ size_t match_side_by_side(std::span<const Op> ops, const Program& /*program*/, c
   return end - ops.begin() > 1 ? static_cast<size_t>(end - ops.begin()) : 0;
 }
 
+// Only the first product fetches its weights before the input exists, so the largest goes first. Adapters stay last.
+std::vector<const Op*> in_launch_order(std::span<const Op> ops, const Program& program) {
+  std::vector<const Op*> ordered;
+  for (const Op& op : ops) ordered.push_back(&op);
+  std::ranges::stable_sort(ordered, std::greater{}, [&](const Op* op) {
+    const auto* linear = std::get_if<Linear>(op);
+    return linear == nullptr ? 0 : program.value(linear->out).width * (linear->gated ? 2 : 1);
+  });
+  return ordered;
+}
+
 auto build_side_by_side(std::span<const Op> ops, KernelBuilder& builder) {
   std::vector<Launcher> parts;
   gemm::RunningProduct before;
-  for (const Op& op : ops) {
+  for (const Op* part : in_launch_order(ops, builder.program)) {
+    const Op& op = *part;
     const std::string& name = builder.choose_part(op).name;
     if (const auto* adapt = std::get_if<Adapt>(&op)) {
       parts.push_back(build_adapt(*adapt, before.ring_tokens, builder));
