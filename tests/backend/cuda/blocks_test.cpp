@@ -289,6 +289,12 @@ TEST(Attention, WideHeadsGiveTheBitsOfOlderCardsOnHopper) {
   }
 }
 
+// The first run has more blocks than the kernel for few takes, and fewer once the short sequences have ended.
+TEST(StateSpace, GivesTheSameBitsInFewBlocksAndInMany) {
+  Backend backend = open({}, 0);
+  expect_same_bits(backend, harness::state_space_case(kBfloat, {64, 8, 128, 64, false, {90, 70, 3, 5, 2}}), {7, 32});
+}
+
 TEST(LatentAttention, IsRightForAnyNumberOfHeadsAndTypeOfCache) {
   auto backends = open_levels({80, 86});
   const Precision precision = kBfloat;

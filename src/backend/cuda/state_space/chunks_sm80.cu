@@ -44,17 +44,35 @@ __device__ __forceinline__ uint32_t transposed(uint32_t pair) {
   return pair;
 }
 
-// What lane 4g + c needs of a chunk's steps. Its "own" rows are 2c, 2c + 1, 2c + 8 and 2c + 9.
-struct Decays {
-  // Lanes r and r + 16 give row r's.
-  __device__ __forceinline__ Decays(float step, float rate) {
-    const int lane = threadIdx.x % kWarp;
-    float fall = -rate * step;
+// With no branch.
+__device__ __forceinline__ void store_if(bool wanted, uint16_t* to, uint32_t pair) {
+  asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0; @wanted st.global.b32 [%0], %1; }" ::"l"(to), "r"(pair),
+               "r"(wanted ? 1 : 0)
+               : "memory");
+}
+
+// Lanes r and r + 16 have row r's.
+struct RowStep {
+  __device__ __forceinline__ RowStep(const StateSpaceArguments& op, const StateSpaceHead& head, float given)
+      : input(given), step(head.step_of(op, given)), fall(-head.rate * step) {
 #pragma unroll
     for (int distance = 1; distance < kRows; distance *= 2) {
       const float earlier = __shfl_up_sync(kAllLanes, fall, distance, kRows);
-      fall += lane % kRows >= distance ? earlier : 0.0F;
+      fall += threadIdx.x % kRows >= distance ? earlier : 0.0F;
     }
+  }
+
+  float input;
+  float step;
+  float fall;
+};
+
+// What lane 4g + c needs of a chunk's steps. Its "own" rows are 2c, 2c + 1, 2c + 8 and 2c + 9.
+struct Decays {
+  __device__ __forceinline__ explicit Decays(const RowStep& row) {
+    const int lane = threadIdx.x % kWarp;
+    const float step = row.step;
+    const float fall = row.fall;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       own_falls[i] = __shfl_sync(kAllLanes, fall, own_row(i));
@@ -78,7 +96,8 @@ struct Decays {
   float last_fall;
 };
 
-template <int kKeySize>
+// `kAlone`: the block has a multiprocessor nearly to itself. That changes no result.
+template <int kKeySize, bool kAlone>
 class ChunkWalker {
  public:
   __device__ __forceinline__ ChunkWalker(const StateSpaceArguments& op, const BatchTokens& batch,
@@ -92,6 +111,7 @@ class ChunkWalker {
         end_(begin_ + sequence.token_count),
         kept_end_(end_ - sequence.draft_tokens),
         first_token_(sequence.first_token - begin_),
+        key_column_(blockIdx.x / op.group_heads * kKeySize),
         copied_row_(threadIdx.x / team()),
         copied_column_(threadIdx.x % team() * kChunk) {}
 
@@ -100,27 +120,31 @@ class ChunkWalker {
     wait_for_inputs();
     load_matrix();
 #pragma unroll
-    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, stage * kRows);
-    uint16_t steps[2] = {read_step(0), read_step(kRows)};
+    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, stage * kRows, stage == 0);
+    uint32_t on_its_way = read_step(kRows, false);
+    RowStep steps(op_, constants_, half_of(read_step(0, true), 0));
     if (kept_end_ < kRows && after_ != before_) save_matrix();
 
     int stage = 0;
     int free_stage = kStages - 1;
 #pragma unroll 1
     for (int first = 0; first < end_; first += kRows) {
-      const uint16_t step = steps[0];
-      steps[0] = steps[1];
-      steps[1] = read_step(first + 2 * kRows);
-      const Decays decays(constants_.step_of(op_, widen_one<kType>(step)), constants_.rate);
+      const float next_input = half_of(on_its_way, 0);
+      on_its_way = read_step(first + 2 * kRows, false);
       await_copies<kStages - 2>();
-      fetch(free_stage, first + (kStages - 1) * kRows);
+      fetch(free_stage, first + (kStages - 1) * kRows, false);
 
+      // A lone warp has only its own instructions to hide their latency with. So from here to the saving there is no
+      // branch, and the next chunk's steps are worked out meanwhile. Only the last chunk can be incomplete.
+      const Decays decays(steps);
+      const RowStep next_steps(op_, constants_, next_input);
       uint32_t values[4];
       load_own(values_at(stage), values);
       write_outputs(stage, first, decays, values);
-      if (first + kRows <= end_) fold(stage, decays, values);
+      if (kAlone || first + kRows <= end_) fold(stage, decays, values);
       if (first + kRows == kept_end_ / kRows * kRows) save_matrix();
-      if (first == kept_end_ / kRows * kRows) save_rows(stage, first, step);
+      if (first == kept_end_ / kRows * kRows) save_rows(stage, first, narrow_one<kType>(steps.input));
+      steps = next_steps;
       free_stage = stage;
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
@@ -184,25 +208,29 @@ class ChunkWalker {
     }
   }
 
-  // `first` is a chunk's first row. Here and below, rows count from the start of the first chunk.
-  __device__ __forceinline__ uint16_t read_step(int first) const {
-    const int row = first + lane() % kRows;
-    if (row >= end_) return 0;
-    return row < begin_ ? saved_steps(before_)[row] : element<kType>(op_.step, first_token_ + row, blockIdx.x);
+  // `first` is a chunk's first row. Here and below, rows count from the start of the first chunk, which alone can have
+  // saved ones. Rows past the end repeat the last. It is one load into a whole register, since any instruction that
+  // then merged or converted it would wait for memory.
+  __device__ __forceinline__ uint32_t read_step(int first, bool is_first) const {
+    const int row = min(first + lane() % kRows, end_ - 1);
+    const uint16_t* from = &element<kType>(op_.step, first_token_ + max(row, begin_), blockIdx.x);
+    if (is_first && row < begin_) from = saved_steps(before_) + row;
+    uint32_t bits;
+    asm volatile("ld.global.u16 %0, [%1];" : "=r"(bits) : "l"(from) : "memory");
+    return bits;
   }
 
   // What a row lacks is zero. This ends the stage's group of copies.
-  __device__ __forceinline__ void fetch(int stage, int first) const {
+  __device__ __forceinline__ void fetch(int stage, int first, bool is_first) const {
     if (first < end_) {
       const int row = first + copied_row_;
-      const bool is_saved = row < begin_;
+      const bool is_saved = is_first && row < begin_;
       const int bytes = row < end_ ? 16 : 0;
       const int new_bytes = is_saved ? 0 : bytes;
       const int token = first_token_ + min(max(row, begin_), end_ - 1);
-      const int key_column = blockIdx.x / op_.group_heads * kKeySize;
       const int value_column = blockIdx.x * op_.value_size;
-      const uint16_t* query = &element<kType>(op_.query, token, key_column);
-      const uint16_t* key = is_saved ? saved_key(before_, row) : &element<kType>(op_.key, token, key_column);
+      const uint16_t* query = &element<kType>(op_.query, token, key_column_);
+      const uint16_t* key = is_saved ? saved_key(before_, row) : &element<kType>(op_.key, token, key_column_);
       const uint16_t* value = is_saved ? saved_value(before_, row) : &element<kType>(op_.value, token, value_column);
       const uint16_t* gate = &element<kType>(op_.gate, token, value_column);
       const uint32_t ring = shared_address(ring_);
@@ -242,6 +270,13 @@ class ChunkWalker {
     load_matrices<true>(shared_address(ring_) + at + row * row_bytes(op_.value_size) + 2 * column, words);
   }
 
+  // Columns 16 * step and on of the keys, as mma's right operands. Words 0 and 1 are of the first 8 rows.
+  __device__ __forceinline__ void load_key_octets(int stage, int step, uint32_t (&words)[4]) const {
+    const int row = lane() % 8 + lane() / 16 * 8;
+    load_matrices<false>(shared_address(ring_) + keys_at(stage) + row * kKeyRowBytes + lane() / 8 % 2 * 16 + step * 32,
+                         words);
+  }
+
   // Columns 16 * step and on of the queries or keys. Word i is of rows i % 2 * 8 and on, and columns i / 2 * 8 and on.
   template <bool kTransposed>
   __device__ __forceinline__ void load_keys(int at, int step, uint32_t (&words)[4]) const {
@@ -258,7 +293,7 @@ class ChunkWalker {
       uint32_t queries[4];
       uint32_t keys[4];
       load_keys<false>(queries_at(stage), step, queries);
-      load_keys<false>(keys_at(stage), step, keys);
+      load_key_octets(stage, step, keys);
       const float* low = matrix_[2 * step];
       const float* high = matrix_[2 * step + 1];
       const uint4 matrix{pair_of(low[0], low[1]), pair_of(low[2], low[3]), pair_of(high[0], high[1]),
@@ -266,7 +301,7 @@ class ChunkWalker {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         mma<kType>(sums[half], matrix, queries[half], queries[half + 2]);
-        mma<kType>(scores[half], {queries[0], queries[1], queries[2], queries[3]}, keys[half], keys[half + 2]);
+        mma<kType>(scores[half], {queries[0], queries[1], queries[2], queries[3]}, keys[2 * half], keys[2 * half + 1]);
       }
     }
 
@@ -285,6 +320,8 @@ class ChunkWalker {
                  half == 0 ? 0 : pair_of(share(2), share(3)));
 
       const bool is_new = first + row >= begin_ && first + row < end_;
+      uint16_t* out = &element<kType>(op_.out, first_token_ + min(max(first + row, begin_), end_ - 1),
+                                      blockIdx.x * op_.value_size + warp() * 16 + lane() % 4 * 2);
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
         const auto result = [&](int i) {
@@ -292,9 +329,7 @@ class ChunkWalker {
           return fmaf(constants_.skip, half_of(values[half * 2 + side], i), sums[half][side * 2 + i]) *
                  times_sigmoid(gate, gate);
         };
-        const uint32_t pair = transposed(pair_of(result(0), result(1)));
-        const int column = blockIdx.x * op_.value_size + warp() * 16 + side * 8 + lane() % 4 * 2;
-        if (is_new) *reinterpret_cast<uint32_t*>(&element<kType>(op_.out, first_token_ + first + row, column)) = pair;
+        store_if(is_new, out + side * 8, transposed(pair_of(result(0), result(1))));
       }
     }
   }
@@ -330,19 +365,20 @@ class ChunkWalker {
   int end_;
   int kept_end_;     // The rows from it on are drafts.
   int first_token_;  // Row 0's place in the batch, if it had one.
+  int key_column_;
   int copied_row_;
   int copied_column_;
   float matrix_[kTiles][4];
 };
 
-template <int kKeySize>
-__global__ void __launch_bounds__(2 * kMaxChunkedValueSize, kKeySize <= 128 ? 2 : 1)
+template <int kKeySize, bool kAlone>
+__global__ void __launch_bounds__(2 * kMaxChunkedValueSize, kAlone || kKeySize > 128 ? 1 : 2)
     chunked_state_space(const __grid_constant__ StateSpaceArguments op, const __grid_constant__ BatchTokens batch) {
   extern __shared__ __align__(16) std::byte chunk_ring[];
   allow_next_kernel();
   const BatchSequence sequence = batch.sequences[blockIdx.y];
   if (sequence.token_count == 0) return wait_for_inputs();
-  ChunkWalker<kKeySize>(op, batch, sequence, chunk_ring).walk();
+  ChunkWalker<kKeySize, kAlone>(op, batch, sequence, chunk_ring).walk();
 }
 
 }  // namespace
@@ -350,7 +386,10 @@ __global__ void __launch_bounds__(2 * kMaxChunkedValueSize, kKeySize <= 128 ? 2 
 void launch_chunked_state_space(const ForwardPass& pass, const StateSpaceArguments& arguments) {
   const LaunchShape shape{dim3(arguments.heads, pass.sequences), dim3(2 * arguments.value_size),
                           static_cast<size_t>(kStages * stage_bytes(arguments.key_size, arguments.value_size))};
-  const auto kernel = arguments.key_size == 128 ? chunked_state_space<128> : chunked_state_space<256>;
+  constexpr int kFewBlocks = 256;
+  const auto narrow =
+      arguments.heads * pass.sequences <= kFewBlocks ? chunked_state_space<128, true> : chunked_state_space<128, false>;
+  const auto kernel = arguments.key_size == 128 ? narrow : chunked_state_space<256, false>;
   // So that the product after it can start beside it, and fetch its weights.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
         "raising a kernel's shared memory");
