@@ -1,8 +1,6 @@
 #include "text/chat/built_in/deepseek_v32.h"
 
-#include <fmt/core.h>
-
-#include "base/json.h"
+#include "text/chat/built_in/dsml.h"
 
 namespace quire {
 namespace {
@@ -61,17 +59,7 @@ constexpr std::string_view kTurnsOfV32 = R"(
     {{- '\n\n' if follows_result else '<｜Assistant｜>' }}
     {%- if thinks and loop.index0 > chat.last_user %}{{ '<think>' + (message.reasoning_content or '') }}{% endif %}
     {{- '</think>' + (message.content or '') }}
-    {%- for call in message.tool_calls or [] %}
-      {{- '\n\n<｜DSML｜function_calls>\n' if loop.first else '' }}
-      {{- '<｜DSML｜invoke name="' + call.function.name + '">\n' }}
-      {%- for key, value in call.function.arguments.items() %}
-        {{- '' if loop.first else '\n' }}
-        {{- '<｜DSML｜parameter name="' + key + '" string="' + ('true' if value is string else 'false') + '">' }}
-        {{- value if value is string else value | tojson }}{{ '</｜DSML｜parameter>' }}
-      {%- endfor %}
-      {{- '\n</｜DSML｜invoke>\n' }}{{ '</｜DSML｜function_calls>' if loop.last else '' }}
-    {%- endfor %}
-    {{- '<｜end▁of▁sentence｜>' }}
+    {{- call_block(message.tool_calls, 'function_calls') + '<｜end▁of▁sentence｜>' }}
   {%- else %}
     {{- raise_exception('DeepSeek-V3.2 has no role ' + message.role) }}
   {%- endif %}
@@ -82,8 +70,6 @@ constexpr std::string_view kTurnsOfV32 = R"(
 
 }  // namespace
 
-std::string deepseek_v32_template() {
-  return fmt::format("{{%- set functions_preface = {} %}}{}", dump_json(Json(kFunctionsPreface)), kTurnsOfV32);
-}
+std::string deepseek_v32_template() { return dsml_template({{"functions_preface", kFunctionsPreface}}, kTurnsOfV32); }
 
 }  // namespace quire

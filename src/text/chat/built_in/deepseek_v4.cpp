@@ -1,8 +1,6 @@
 #include "text/chat/built_in/deepseek_v4.h"
 
-#include <fmt/format.h>
-
-#include "base/json.h"
+#include "text/chat/built_in/dsml.h"
 
 namespace quire {
 namespace {
@@ -88,17 +86,7 @@ constexpr std::string_view kDeepseekTurns = R"(
       {{- '<think>' + (message.reasoning_content or '') }}
     {%- endif %}
     {{- '</think>' + words(message.content) }}
-    {%- for call in message.tool_calls or [] %}
-      {{- '\n\n<｜DSML｜tool_calls>\n' if loop.first else '' }}
-      {{- '<｜DSML｜invoke name="' + call.function.name + '">\n' }}
-      {%- for key, value in call.function.arguments.items() %}
-        {{- '' if loop.first else '\n' }}
-        {{- '<｜DSML｜parameter name="' + key + '" string="' + ('true' if value is string else 'false') + '">' }}
-        {{- value if value is string else value | tojson }}{{ '</｜DSML｜parameter>' }}
-      {%- endfor %}
-      {{- '\n</｜DSML｜invoke>\n' }}{{ '</｜DSML｜tool_calls>' if loop.last else '' }}
-    {%- endfor %}
-    {{- '<｜end▁of▁sentence｜>' }}
+    {{- call_block(message.tool_calls, 'tool_calls') + '<｜end▁of▁sentence｜>' }}
   {%- else %}
     {{- raise_exception('DeepSeek-V4 has no role ' + message.role) }}
   {%- endif %}
@@ -108,13 +96,11 @@ constexpr std::string_view kDeepseekTurns = R"(
 }  // namespace
 
 std::string deepseek_v4_template() {
-  const std::pair<const char*, std::string_view> texts[] = {{"tools_preface", kToolsPreface},
-                                                            {"tools_closing", kToolsClosing},
-                                                            {"high_effort", kHighEffort},
-                                                            {"greatest_effort", kGreatestEffort}};
-  std::string source;
-  for (const auto& [name, text] : texts) source += fmt::format("{{%- set {} = {} %}}", name, dump_json(Json(text)));
-  return source.append(kDeepseekTurns);
+  return dsml_template({{"tools_preface", kToolsPreface},
+                        {"tools_closing", kToolsClosing},
+                        {"high_effort", kHighEffort},
+                        {"greatest_effort", kGreatestEffort}},
+                       kDeepseekTurns);
 }
 
 }  // namespace quire
