@@ -82,6 +82,7 @@ def kernel_units() -> list[Unit]:
     (stand_ins / "texture_fetch_functions.h").write_text("template <typename T> __device__ T __ldcg(const T* from);\n")
     flags = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-std=c++20", f"-I{ROOT / 'src'}"]
     flags += [f"-idirafter{stand_ins}", f"-isystem{toolkit}/include/cccl"]
+    flags.append("-D_CG_CLUSTER_INTRINSICS_AVAILABLE")  # Cooperative groups otherwise shows clusters to nvcc alone.
     headers = project_files("src/backend/*.h", "src/backend/*.cuh", "src/runtime/*.h")
     return [Unit(source, flags, headers) for source in chosen_files("*.cu")]
 

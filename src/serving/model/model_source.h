@@ -19,7 +19,7 @@ struct ModelCard {
     bool generates = false;
     bool transcribes = false;
     bool sees = false;
-    bool hears = false;  // A chat may have audio.
+    bool hears = false;       // A chat may have audio.
     size_t memory_bytes = 0;  // Its weights and its cache.
     bool is_on_gpu = false;
   };

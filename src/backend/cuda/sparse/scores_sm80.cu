@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     score_keys(const __grid_constant__ ChoiceArguments op, const __grid_constant__ ChoicePart part, BatchTokens batch,
                int tile_tokens) {
   extern __shared__ uint4 queries[];
-  __shared__ alignas(8) float weights[kMaxScoredHeads];
+  alignas(8) __shared__ float weights[kMaxScoredHeads];
   allow_next_kernel();
   const int tiles = head_tiles(op);
   const int tile_first = part.first_token + static_cast<int>(blockIdx.y) * tile_tokens;
