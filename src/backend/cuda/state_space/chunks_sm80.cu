@@ -387,8 +387,9 @@ void launch_chunked_state_space(const ForwardPass& pass, const StateSpaceArgumen
   const LaunchShape shape{dim3(arguments.heads, pass.sequences), dim3(2 * arguments.value_size),
                           static_cast<size_t>(kStages * stage_bytes(arguments.key_size, arguments.value_size))};
   constexpr int kFewBlocks = 256;
-  const auto narrow =
-      arguments.heads * pass.sequences <= kFewBlocks ? chunked_state_space<128, true> : chunked_state_space<128, false>;
+  // A decode step has one chunk, and would fold it for nothing.
+  const bool is_alone = arguments.heads * pass.sequences <= kFewBlocks && pass.tokens > pass.sequences;
+  const auto narrow = is_alone ? chunked_state_space<128, true> : chunked_state_space<128, false>;
   const auto kernel = arguments.key_size == 128 ? narrow : chunked_state_space<256, false>;
   // So that the product after it can start beside it, and fetch its weights.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
