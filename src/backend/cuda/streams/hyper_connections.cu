@@ -129,6 +129,7 @@ __global__ void __launch_bounds__(kSliceThreads, kType == DType::f32 ? 1 : 2)
       float products[kWarpProducts][4] = {};
 #pragma unroll
       for (int r = 0; r < 4; ++r) {
+        if (first + r == count) break;
 #pragma unroll
         for (int s = 0; s < kMaxStreams; ++s) {
           const uint32_t* words = tile[first + r][s][lane / 2].words + lane % 2 * 4;
