@@ -88,7 +88,6 @@ __device__ __forceinline__ void fetch_row(const CacheLayout& cache, const std::b
 template <DType kType, int kTiles>
 struct Block {
   const SparseArguments& op;
-  const BatchTokens& batch;
   Shared<kTiles>& shared;
   uint4* cells;  // The queries' rows, and then each stage's keys and values.
   int stages;
@@ -96,6 +95,9 @@ struct Block {
   int kv_head;
   int first_head;
   int heads;
+  KeyList keys;
+  const int32_t* pages;
+  const int32_t* window_pages;
 
   __device__ __forceinline__ int pitch() const { return op.cache.head_size / kChunk + 1; }
   __device__ __forceinline__ int segment_of(int turn) const { return blockIdx.y + turn * gridDim.y; }
@@ -117,15 +119,28 @@ struct Block {
     }
   }
 
+  __device__ __forceinline__ const CacheLayout& cache_of(int index) const {
+    return keys.in_window(index) ? op.window_cache : op.cache;
+  }
+  __device__ __forceinline__ Entry entry_of(int index, int position) const {
+    return {cache_of(index), (keys.in_window(index) ? window_pages : pages)[position / kPageTokens], kv_head, position};
+  }
+
+  // Those of the first segment's keys that do not depend on the choice.
+  __device__ __forceinline__ void prefetch_known_keys() const {
+    constexpr int kKeyThreads = kThreads / kSegmentKeys;
+    const int index = segment_of(0) * kSegmentKeys + threadIdx.x / kKeyThreads;
+    if (index >= keys.size || (!keys.in_window(index) && index < keys.chosen_end)) return;
+    entry_of(index, keys.position(index, nullptr)).prefetch(op.cache, kKeyThreads);
+  }
+
   __device__ __forceinline__ void find_keys(int first_turn) const {
-    const KeyList keys = op.rule.at(batch.positions[token]);
     const int index = segment_of(first_turn + threadIdx.x / kSegmentKeys) * kSegmentKeys + threadIdx.x % kSegmentKeys;
     const int position = keys.position(index, op.choice_of(token, kv_head));
     shared.found[threadIdx.x] = nullptr;
     if (position < 0) return;
-    const CacheLayout& cache = keys.in_window(index) ? op.window_cache : op.cache;
-    const int table = batch.sequences[batch.sequence_of[token]].page_table(cache.group);
-    const Entry entry(cache, batch.pages[table + position / kPageTokens], kv_head, position);
+    const CacheLayout& cache = cache_of(index);
+    const Entry entry = entry_of(index, position);
     shared.found[threadIdx.x] = entry.key;
     shared.scales[threadIdx.x][0] = entry.key_scale(cache);
     shared.scales[threadIdx.x][1] = entry.value_scale(cache);
@@ -251,8 +266,7 @@ struct Block {
   // Calls body(turn) once each of the block's segments has been weighed.
   template <typename Body>
   __device__ __forceinline__ void for_each_segment(const Body& body) const {
-    const int keys = op.rule.at(batch.positions[token]).size;
-    const auto exists = [&](int turn) { return segment_of(turn) * kSegmentKeys < keys; };
+    const auto exists = [&](int turn) { return segment_of(turn) * kSegmentKeys < keys.size; };
     if (!exists(0)) return;
     fetch_queries();
 #pragma unroll 1
@@ -289,10 +303,22 @@ __global__ void __launch_bounds__(kThreads, kTiles == 1 ? 2 : 1)
   const int token = blockIdx.x / bundles / op.cache.kv_heads;
   const int first_head = kv_head * op.group + first_in_group;
   const int heads = min(kHeads, op.group - first_in_group);
-  const Block<kType, kTiles> block{op, batch, shared, cells, stages, token, kv_head, first_head, heads};
-  const bool is_padding = batch.sequence_of[token] < 0;
+  const int sequence = batch.sequence_of[token];
+  if (sequence < 0) return wait_for_inputs();
+  const BatchSequence& run = batch.sequences[sequence];
+  const Block<kType, kTiles> block{op,
+                                   shared,
+                                   cells,
+                                   stages,
+                                   token,
+                                   kv_head,
+                                   first_head,
+                                   heads,
+                                   op.rule.at(batch.positions[token]),
+                                   batch.pages + run.page_table(op.cache.group),
+                                   batch.pages + run.page_table(op.window_cache.group)};
+  if constexpr (kSplit) block.prefetch_known_keys();
   wait_for_inputs();
-  if (is_padding) return;
 
   if constexpr (kSplit) {
     block.for_each_segment([&](int turn) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/attention/cache.h"
-#include "backend/cuda/chunk.cuh"
+#include "backend/cuda/matrix.cuh"
 #include "backend/cuda/reduce.cuh"
 
 // Single entries of a cache that has a stride. Each is named by its last position.
@@ -21,6 +21,13 @@ struct Entry {
     const int slot = position % kPageTokens / cache.stride;
     key = head + slot * cache.row_bytes();
     peaks = reinterpret_cast<float*>(head + cache.peaks_offset()) + slot;
+  }
+
+  // One of `threads` neighbours that bring the key to L2.
+  __device__ __forceinline__ void prefetch(const CacheLayout& cache, int threads) const {
+    constexpr int kLine = 128;
+    for (int at = threadIdx.x % threads * kLine; at < cache.row_bytes(); at += threads * kLine)
+      prefetch_to_l2(key + at);
   }
 
   __device__ __forceinline__ float key_scale(const CacheLayout& cache) const {

@@ -157,6 +157,17 @@ __device__ __forceinline__ void keep_greatest(const Keys& keys, const uint4* que
   }
 }
 
+// A thread's key among the block's first, which need not wait for the queries.
+__device__ __forceinline__ void prefetch_key(const ChoiceArguments& op, const BatchTokens& batch, int token) {
+  const int sequence = batch.sequence_of[token];
+  const int own = batch.positions[token];
+  const int index = blockIdx.x * kBlockKeys + threadIdx.x;
+  if (sequence < 0 || !op.candidates.need_scores(own) || index >= op.candidates.entries_at(own)) return;
+  const int position = last_position_of(index, op.cache.stride);
+  const int page = batch.pages[batch.sequences[sequence].page_table(op.cache.group) + position / kPageTokens];
+  Entry(op.cache, page, 0, position).prefetch(op.cache, 1);
+}
+
 // A block takes `tile_tokens` tokens, one sequence's at a time, and every gridDim.x-th run of their keys.
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 2)
@@ -168,6 +179,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int tiles = head_tiles(op);
   const int tile_first = part.first_token + static_cast<int>(blockIdx.y) * tile_tokens;
   const int tile_end = min(tile_first + tile_tokens, part.first_token + part.tokens);
+  if (tile_tokens == 1) prefetch_key(op, batch, tile_first);
   wait_for_inputs();
 
   for (int first = tile_first, end = first; first < tile_end; first = end) {
