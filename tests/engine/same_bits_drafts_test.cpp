@@ -202,6 +202,16 @@ INSTANTIATE_TEST_SUITE_P(Each, SameBitsWithDrafts,
                                                           "GlmMoeDsaForCausalLM", "MiniMaxM3VLForCausalLM"),
                                           testing::Values(0.0F, 4.0F)));
 
+// Families that put those together in ways of their own.
+INSTANTIATE_TEST_SUITE_P(Mixed, SameBitsWithDrafts,
+                         testing::Combine(testing::Values("DeepseekV32ForCausalLM", "Glm5NextForCausalLM",
+                                                          "Qwen4ExpForCausalLM", "GraniteMoeHybridForCausalLM",
+                                                          "Lfm2ForCausalLM", "Lfm2MoeForCausalLM",
+                                                          "BailingMoeV3ForCausalLM", "SmolLM3ForCausalLM",
+                                                          "MiMoForCausalLM", "MiMoV2FlashForCausalLM",
+                                                          "Step3p5ForCausalLM", "PhimoeForCausalLM", "HYV3ForCausalLM"),
+                                          testing::Values(0.0F)));
+
 // Among eight tokens a random drafter is often right.
 class SameBitsWithHiddenStates : public SameBitsWithDrafts {
  protected:
