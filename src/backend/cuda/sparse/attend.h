@@ -52,6 +52,9 @@ struct SparseSpace {
   int tokens = 0;             // The most that are split.
   int multiprocessors = 0;
   size_t shared_bytes = 0;  // The most that a block may have.
+  // If present, the merge also gives `turned`: the result as a RotateHeads that only undoes `rotations` leaves it.
+  Matrix rotations;
+  Matrix turned;
 };
 
 void launch_tensor_sparse_attention(const ForwardPass& pass, const SparseArguments& arguments,

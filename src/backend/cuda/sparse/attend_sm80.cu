@@ -384,6 +384,10 @@ __global__ void __launch_bounds__(kMergeThreads, 1)
   wait_for_inputs();
   if (is_idle) return;
 
+  const int pairs = space.rotations.width / 2;
+  const int pair = column / 2 - (op.value_size / 2 - pairs);
+  const float cosine = pair < 0 ? 1.0F : space.rotations.row(token)[pair];
+  const float sine = pair < 0 ? 0.0F : -space.rotations.row(token)[pairs + pair];
   float2 total{};
   for (int first = 0; first < segments; first += kAtOnce) {
     float2 sums[kAtOnce];
@@ -405,7 +409,13 @@ __global__ void __launch_bounds__(kMergeThreads, 1)
     }
   }
   const float factor = softmax.last_factor();
-  *reinterpret_cast<uint32_t*>(&element<kType>(op.out, token, place)) = pack<kType>(total.x * factor, total.y * factor);
+  const uint32_t both = pack<kType>(total.x * factor, total.y * factor);
+  *reinterpret_cast<uint32_t*>(&element<kType>(op.out, token, place)) = both;
+  if (space.turned.data == nullptr) return;
+  const float first = widen_one<kType>(static_cast<uint16_t>(both));
+  const float second = widen_one<kType>(static_cast<uint16_t>(both >> 16));
+  *reinterpret_cast<uint32_t*>(&element<kType>(space.turned, token, place)) =
+      pair < 0 ? both : pack<kType>(fmaf(first, cosine, -second * sine), fmaf(second, cosine, first * sine));
 }
 
 template <DType kType>

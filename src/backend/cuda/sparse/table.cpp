@@ -120,7 +120,19 @@ Launcher build_plain_sparse(const SparseAttention& op, KernelBuilder& builder) {
   };
 }
 
-Launcher build_tensor_sparse(const SparseAttention& op, KernelBuilder& builder) {
+// Where values hold rotated keys, the op after the attention turns its result back.
+size_t match_tensor_sparse(std::span<const Op> ops, const Program& program, const Capabilities& device) {
+  const auto& op = std::get<SparseAttention>(ops.front());
+  if (!accepts_tensor_sparse(op, program, device)) return 0;
+  const auto* turn = ops.size() > 1 ? std::get_if<RotateHeads>(&ops[1]) : nullptr;
+  const bool turns_back = turn != nullptr && turn->in == op.out && turn->heads == op.heads && turn->undoes &&
+                          !turn->normalises && turn->key == kNoValue && have_one_type(program, {op.out, turn->out}) &&
+                          rows_start_on(program, turn->out, 16);
+  return turns_back ? 2 : 1;
+}
+
+Launcher build_tensor_sparse(std::span<const Op> ops, KernelBuilder& builder) {
+  const auto& op = std::get<SparseAttention>(ops.front());
   const SparseArguments arguments = load_sparse_arguments(op, builder);
   const Capabilities& device = capabilities_of(builder);
   SparseSpace space{.segments = ceil_div(arguments.rule.most_keys(builder.options.max_length), kSegmentKeys),
@@ -133,7 +145,16 @@ Launcher build_tensor_sparse(const SparseAttention& op, KernelBuilder& builder) 
   const size_t bytes = std::min(token_bytes * static_cast<size_t>(tokens), kSparseScratchBytes);
   space.tokens = static_cast<int>(bytes / token_bytes);
   space.partials = reinterpret_cast<float*>(builder.scratch(bytes));
-  return [arguments, space](const ForwardPass& pass) { launch_tensor_sparse_attention(pass, arguments, space); };
+  Launch turn;
+  if (ops.size() > 1) {
+    turn = builder.choose_part(ops[1]).build(ops.subspan(1), builder);
+    space.rotations = builder.matrix(std::get<RotateHeads>(ops[1]).rotations);
+    space.turned = builder.matrix(std::get<RotateHeads>(ops[1]).out);
+  }
+  return [arguments, space, turn](const ForwardPass& pass) {
+    launch_tensor_sparse_attention(pass, arguments, space);
+    if (turn && pass.tokens > space.tokens) turn(pass);  // There was no merge.
+  };
 }
 
 }  // namespace
@@ -144,9 +165,9 @@ void add_sparse_kernels(KernelTable& table) {
                         accepts_tensor_choice, build_choice<true>);
   table.add<ChooseKeys>({"plain_choice", 0, "any card; float32 arithmetic without tensor cores"}, accepts_plain_choice,
                         build_choice<false>);
-  table.add<SparseAttention>(
+  table.add_span<SparseAttention>(
       {"tensor_sparse_attention", 1, "tensor cores, for sm_80 or later, 16-bit activations and heads in steps of 16"},
-      accepts_tensor_sparse, build_tensor_sparse);
+      match_tensor_sparse, build_tensor_sparse);
   table.add<SparseAttention>({"plain_sparse_attention", 0, "any card; float32 arithmetic without tensor cores"},
                              accepts_plain_sparse, build_plain_sparse);
 }
