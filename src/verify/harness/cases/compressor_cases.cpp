@@ -68,11 +68,11 @@ Case undoing_case(Precision precision, int heads, int size, int pairs) {
                                 .out = draft.value(heads * size)});
 }
 
-// All that comes before a layer's attention, which then reads what they stored.
+// All that comes before a layer's attention, which then reads what they stored, and the turning back of its result.
 Case compressed_layer_case(Precision precision, DType cache, int heads, int size, int stride) {
   Draft draft(fmt::format("{} heads of {} over a window and groups of {} in {}", heads, size, stride, name_of(cache)),
               precision);
-  draft.lengths = {2 * stride + 21, 1, 9};
+  draft.lengths = {2 * stride + 61, 1, 9};  // Together, too many tokens for a card to split their keys.
   draft.tolerance = 2 * std::max(draft.tolerance, tolerance_of(size_of(cache) == 1 ? DType::i8 : cache));
   const CacheInfo entries{.kv_heads = 1, .head_size = size, .type = cache, .latent_size = size, .stride = stride};
   CacheInfo window = entries;
@@ -101,13 +101,16 @@ Case compressed_layer_case(Precision precision, DType cache, int heads, int size
       draft.program.ops.end(),
       {RotateHeads{.heads = 3, .in = draft.value(3 * size), .rotations = rotations, .out = draft.value(3 * size)},
        queries, stored, given});
-  return draft.with(SparseAttention{.cache = 0,
-                                    .window_cache = 1,
-                                    .heads = heads,
-                                    .scale = 1 / std::sqrt(static_cast<float>(size)),
-                                    .sinks = random_numbers(24, heads),
-                                    .query = queries.out,
-                                    .out = draft.value(heads * size)});
+  const SparseAttention attention{.cache = 0,
+                                  .window_cache = 1,
+                                  .heads = heads,
+                                  .scale = 1 / std::sqrt(static_cast<float>(size)),
+                                  .sinks = random_numbers(24, heads),
+                                  .query = queries.out,
+                                  .out = draft.value(heads * size)};
+  draft.program.ops.emplace_back(attention);
+  return draft.with(RotateHeads{
+      .heads = heads, .undoes = true, .in = attention.out, .rotations = rotations, .out = draft.value(heads * size)});
 }
 
 Case rooted_route_case(bool by_token) {
