@@ -50,6 +50,8 @@ RingShape dense_shape(const Product& product, int places) {
 int enough_teams(const Product& product, int tiles) {
   if (!is_fixed(product.weights.format)) return 6;
   if (product.tokens > 8 || product.weights.columns > 4096 || parts_of(product.weights) == 2) return 4;
+  // FP8 takes longer to decode than a turn lasts.
+  if (product.weights.format.levels == Levels::fp8 && product.weights.columns == 4096) return 4;
   return tiles == 2 ? 2 : 3;
 }
 
@@ -93,6 +95,8 @@ int preferred_bytes(const Product& product, const RingShape& shape) {
   if (shape.tokens > 32 || product.weights.format.levels == Levels::dense) return 200 << 10;
   if (shape.tokens == 32) return (shape.teams == 1 ? 144 : 176) << 10;
   if (shape.teams == 1) return 176 << 10;
+  // So many warps leave no registers for another block, so the room may as well hold weights.
+  if (product.weights.format.levels == Levels::fp8 && shape.warps() >= 12) return 200 << 10;
   const bool wide = product.weights.format.code_bits == 8;
   if (shape.tiles == 2 && shape.teams == 2) return (wide ? 96 : 56) << 10;
   return (wide ? 72 : 48) << 10;
