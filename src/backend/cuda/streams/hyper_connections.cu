@@ -78,6 +78,16 @@ __device__ __forceinline__ float sum_four_over_warp(const float (&parts)[4]) {
   return sum;
 }
 
+// Behind a matrix product only the first few blocks find room to start early, so they fetch for all.
+__device__ __forceinline__ void prefetch_projection([[maybe_unused]] const float* projection) {
+#if __CUDA_ARCH__ >= 900
+  if (gridDim.y > 1 || blockIdx.x >= kMaxStreams || threadIdx.x >= kMaxStreamWeights) return;
+  const unsigned floats = gridDim.x * kSliceColumns;
+  const float* run = projection + (threadIdx.x * kMaxStreams + blockIdx.x) * floats;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(run), "r"(4 * floats));
+#endif
+}
+
 // A block takes one slice of some tiles of rows. Teams write a tile and leave it in shared memory, and each warp then
 // multiplies all of it by its own rows of the projection.
 template <DType kType>
@@ -92,6 +102,7 @@ __global__ void __launch_bounds__(kSliceThreads, kType == DType::f32 ? 1 : 2)
   const bool projects = op.projection != nullptr;
   float4 projection[kWarpProducts][kMaxStreams] = {};
   if (projects) {
+    prefetch_projection(op.projection);
 #pragma unroll
     for (int p = 0; p < kWarpProducts; ++p) {
 #pragma unroll
@@ -169,9 +180,16 @@ __device__ __forceinline__ float own_logit(const StreamArguments& op, int row, f
   return fmaf(sum * rsqrtf(squares / static_cast<float>(op.current.width) + op.norm_epsilon), scale, bias);
 }
 
-// One warp calls this.
+// `start` and the numbers of the four lanes that lie kStep apart. The shuffles do not wait for one another.
+template <int kStep, typename Combine>
+__device__ __forceinline__ float reduce_line(float own, float start, Combine combine) {
+  const auto other = [&](int i) { return __shfl_xor_sync(kAllLanes, own, i * kStep); };
+  return combine(combine(combine(own, start), other(1)), combine(other(2), other(3)));
+}
+
+// One warp calls this. The matrix is that of balance_streams(), with entry (i, j) in lanes 4i + j and 16 more.
 __device__ __forceinline__ void store_weights(const StreamArguments& op, int row, float logit) {
-  __shared__ float logits[kWarp];
+  static_assert(kMaxStreams == 4);
   const int lane = threadIdx.x;
   const int n = op.streams;
   float* weights = op.weights.row(row);
@@ -179,9 +197,23 @@ __device__ __forceinline__ void store_weights(const StreamArguments& op, int row
   if (lane < n) weights[lane] = share + op.epsilon;
   if (op.weights.width == n) return;
   if (lane >= n && lane < 2 * n) weights[lane] = 2 * share;
-  logits[lane] = logit;
-  __syncwarp();
-  if (lane == 0) balance_streams(logits + 2 * n, n, op.epsilon, op.iterations, weights + 2 * n);
+
+  const int i = lane / 4 % 4;
+  const int j = lane % 4;
+  const bool exists = i < n && j < n;
+  const int place = 2 * n + i * n + j;
+  const float fetched = __shfl_sync(kAllLanes, logit, place);
+  const float greatest = reduce_line<1>(exists ? fetched : -INFINITY, -INFINITY, Greatest{});
+  float entry = exists ? portable_exp(fetched - greatest) : 0.0F;
+  const float scale = reciprocal_of_sum(reduce_line<1>(entry, 0, Sum{}));
+  entry = exists ? fmaf(entry, scale, op.epsilon) : 0.0F;
+  if (op.iterations > 0) entry *= reciprocal_of_sum(reduce_line<4>(entry, op.epsilon, Sum{}));
+#pragma unroll 1
+  for (int iteration = 1; iteration < op.iterations; ++iteration) {
+    entry *= reciprocal_of_sum(reduce_line<1>(entry, op.epsilon, Sum{}));
+    entry *= reciprocal_of_sum(reduce_line<4>(entry, op.epsilon, Sum{}));
+  }
+  if (exists && lane < 16) weights[place] = entry;
 }
 
 // Where there is a projection, a row's first block stores its weights. The other reads the streams meanwhile, and works
