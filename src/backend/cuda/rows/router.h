@@ -20,4 +20,7 @@ struct RouterArguments {
 
 void launch_router(const ForwardPass& pass, const RouterArguments& arguments);
 
+// launch_route() while the kernel before still runs. That one must let it start only once the logits are complete.
+void launch_route_beside(const ForwardPass& pass, const RouteArguments& arguments);
+
 }  // namespace quire::cuda

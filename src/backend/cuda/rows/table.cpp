@@ -1,3 +1,4 @@
+#include "backend/cuda/gemm/formats/weights.h"
 #include "backend/cuda/gemm/linear.h"
 #include "backend/cuda/rows/operands.h"
 #include "backend/cuda/rows/router.h"
@@ -37,8 +38,42 @@ RouteArguments load_route_arguments(const Route& route, KernelBuilder& builder) 
           .out = builder.matrix(route.out)};
 }
 
-auto build_route(const Route& route, KernelBuilder& builder) {
-  return [arguments = load_route_arguments(route, builder)](const ForwardPass& pass) { launch_route(pass, arguments); };
+// A Route and its Experts may be followed by the Gate and the last product of a shared expert, which need neither.
+size_t match_route(std::span<const Op> ops, const Program& program, const Capabilities& device) {
+  const auto& route = std::get<Route>(ops.front());
+  if (!accepts_route(route, program, device)) return 0;
+  if (ops.size() < 5 || !device.has_warpgroup_mma() || !std::holds_alternative<Add>(ops[4])) return 1;
+  const auto* experts = std::get_if<Experts>(&ops[1]);
+  const auto* gate = std::get_if<Gate>(&ops[2]);
+  const auto* down = std::get_if<Linear>(&ops[3]);
+  if (experts == nullptr || gate == nullptr || down == nullptr || down->in != gate->out) return 1;
+  const auto is_earlier = [&](ValueId id) {
+    return id == kNoValue || (root_of(program, id) != root_of(program, route.out) &&
+                              root_of(program, id) != root_of(program, experts->out));
+  };
+  const Tensor& weights = *down->weights.front();
+  const bool is_mma = program.dtype != DType::f32 && program.value(down->in).type == program.dtype &&
+                      have_one_type(program, {down->in, down->out}) && gemm::can_pack(weights.encoding()) &&
+                      !gemm::uses_fp8_products(weights, program, device);
+  const bool has_same_rows = program.value(route.out).rows == program.value(down->out).rows;
+  return is_mma && has_same_rows && is_earlier(gate->gate) && is_earlier(gate->up) ? 4 : 1;
+}
+
+// One warp routes a token, so the shared expert goes first, and the routing runs beside its product.
+Launcher build_route(std::span<const Op> ops, KernelBuilder& builder) {
+  const RouteArguments arguments = load_route_arguments(std::get<Route>(ops.front()), builder);
+  if (ops.size() == 1) return [arguments](const ForwardPass& pass) { launch_route(pass, arguments); };
+  const Launch experts = builder.choose_part(ops[1]).build(ops.subspan(1, 1), builder);
+  const Launch gate = builder.choose_part(ops[2]).build(ops.subspan(2, 1), builder);
+  builder.choose_part(ops[3]);
+  const gemm::BuiltLinear down = gemm::build_linear(std::get<Linear>(ops[3]), gemm::Arithmetic::mma, {}, builder);
+  return [=](const ForwardPass& pass) {
+    gate(pass);
+    down.launch(pass);
+    pass.rows(arguments.out) <= down.running.ring_tokens ? launch_route_beside(pass, arguments)
+                                                         : launch_route(pass, arguments);
+    experts(pass);
+  };
 }
 
 bool accepts_sparse_mixer(const SparseMixer& mixer, const Program& program, const Capabilities& /*device*/) {
@@ -165,7 +200,8 @@ NormArguments load_norm_arguments(const Norm& norm, KernelBuilder& builder) {
 
 void add_row_kernels(KernelTable& table) {
   table.add<Shuffle>({"shuffle_rows", 0, "any card"}, accepts_shuffle, build_shuffle);
-  table.add<Route>({"route", 0, "any card"}, accepts_route, build_route);
+  table.add_span<Route>({"route", 0, "any card; on sm_90, beside a shared expert's last product"}, match_route,
+                        build_route);
   table.add<SparseMixer>({"sparse_mixer", 0, "any card"}, accepts_sparse_mixer, build_sparse_mixer);
   table.add<Norm>({"norm", 0, "any card; adds the residual in the same pass"}, accepts_norm, build_norm);
   table.add_span<Norm>({"norm_and_route", 1, "sm_90; for a few tokens one kernel runs a norm and the router after it"},
