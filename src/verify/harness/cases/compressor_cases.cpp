@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "checkpoint/encodings/encodings.h"
+#include "verify/harness/cases/block_cases.h"
 #include "verify/harness/cases/draft.h"
 
 namespace quire::harness {
@@ -130,6 +131,22 @@ Case rooted_route_case(bool by_token) {
   return draft.with(op);
 }
 
+// A backend may run the shared expert first, and route beside its product.
+Case shared_expert_case(Precision precision) {
+  constexpr int kInner = 256;
+  const Encoding dense = dense_encoding(precision.dtype);
+  const ExpertShape shape;
+  Case test = experts_case("and then a shared one", precision, dense, shape, {});
+  Program& program = test.program;
+  const auto value = [&](int width) { return program.add_value({width, precision.activations}); };
+  const ValueId routed = std::get<Experts>(program.ops.back()).out;
+  const Gate gate{.gate = value(kInner), .up = value(kInner), .out = value(kInner)};
+  const Linear down{
+      .weights = {random_tensor("down", shape.hidden, kInner, dense)}, .in = gate.out, .out = value(shape.hidden)};
+  program.ops.insert(program.ops.end(), {gate, down, Add{routed, down.out, value(shape.hidden)}});
+  return test;
+}
+
 Case quantised_heads_case(Precision precision, const Encoding& encoding, int rows = 128) {
   constexpr int kHeads = 3;
   constexpr int kColumns = 256;
@@ -157,6 +174,7 @@ std::vector<Case> compressor_cases(Precision precision) {
       compressed_layer_case(precision, DType::f8_e4m3, 3, 128, 4),
       rooted_route_case(false),
       rooted_route_case(true),
+      shared_expert_case(precision),
       quantised_heads_case(precision, encodings::fp8(ActivationScheme::fp8, 128, 128),
                            768),  // More tiles than a card has multiprocessors.
       quantised_heads_case(precision, encodings::fp8(ActivationScheme::fp8)),
