@@ -176,7 +176,8 @@ TEST_P(Media, WithDrafts) {
   EngineOptions options = usual_options();
   options.speculation = SpeculationOptions{.max_drafts = 3, .lookup_min = 1, .adaptive = false};
   if (GetParam() == "Qwen3_5") options.speculation->method = DraftMethod::mtp;
-  EXPECT_GT(expect_same_bits(options).draft_tokens, 0);
+  // A draft is looked up only once a token repeats, which a short random reply may not do.
+  EXPECT_GT(expect_same_bits(options, {.reply_tokens = 60}).draft_tokens, 0);
 }
 
 TEST_P(Media, AnAdapterSharesTheTowersRowsUnlessItAdaptsTheTower) {
