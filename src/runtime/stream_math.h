@@ -24,7 +24,7 @@ QUIRE_PORTABLE float reciprocal_of_sum(float sum) {
 
 // Sinkhorn's iteration on a matrix of `count` by `count`. It starts from the softmax of each row of `logits`, plus
 // `epsilon`. Each iteration divides the rows, except in the first, and then the columns by their sums plus `epsilon`,
-// which is positive. Every loop but one has a constant length, so that a GPU keeps the matrix in registers.
+// which is positive.
 QUIRE_PORTABLE void balance_streams(const float* logits, int count, float epsilon, int iterations, float* out) {
   constexpr int kSide = kMaxStreams;
   float matrix[kSide][kSide];
