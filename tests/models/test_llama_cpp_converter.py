@@ -17,6 +17,7 @@ pytestmark = pytest.mark.long
 # What the makers' configs have, and the converter reads, but transformers does not write.
 MAKERS_KEYS = {
     "MiniMaxM2ForCausalLM": {"rotary_dim": 64},
+    "MiniMaxM3VLForCausalLM": {"model_type": "makers_own"},
     "NemotronHForCausalLM": {"layers_block_type": NEMOTRON_LAYERS} | NEMOTRON_UNKNOWN_TO_TRANSFORMERS,
     "GraniteMoeHybridForCausalLM": {"layer_types": GRANITE_LAYERS},
     "KimiLinearForCausalLM": {
