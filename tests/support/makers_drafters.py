@@ -1,6 +1,7 @@
-"""The modules that predict further tokens in MiMo, MiMo-V2-Flash, Step, Hy3 and Ling 3, as their makers store them."""
+"""The modules that predict further tokens in MiMo, MiniMax-M3, Step, Hy3 and Ling 3, as their makers store them."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from support.drafter_models import Chain, _norm, _random, _save
 from support.random_models import CONFIGS, random_model, save_model
+from support.sparse_models import publish_minimax_m3
 
 
 @dataclass
@@ -17,7 +19,10 @@ class Module:
     prefix: str = "model.layers.3"
     names: dict = field(default_factory=dict)
     before_norm: bool = False
+    own_before_norm: bool = False
     hidden_first: bool = False
+    within: str = ""  # Where the layer is, beside the module's own tensors.
+    publish: Callable = lambda folder: folder
     norm_offset: int = 0
     settings: dict = field(default_factory=lambda: {"num_nextn_predict_layers": 1})
 
@@ -48,6 +53,15 @@ MODULES = {
         norm_offset=1,
         settings=_STEP_LISTS | {"num_nextn_predict_layers": 3},
     ),
+    "MiniMaxM3VLForCausalLM": Module(
+        {"layer_types": ["minimax_m3_sparse"], "mlp_layer_types": ["sparse"]},
+        "model.mtp.layers.0",
+        own_before_norm=True,
+        within="transformer_layer.",
+        publish=publish_minimax_m3,
+        norm_offset=1,
+        settings={"num_mtp_modules": 1},
+    ),
     "HYV3ForCausalLM": Module({"mlp_layer_types": ["sparse"]}),
     "BailingMoeV3ForCausalLM": Module({"first_k_dense_replace": 0}),
 }
@@ -75,19 +89,24 @@ class MakersMtp(Chain):
         streams = []
         with norm.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0][0, -1])):
             last = self.inner.model(inputs_embeds=x[None]).last_hidden_state[0, -1]
-        return (self.inner if self.has_head else self.target).lm_head(last), streams[
-            0
-        ] if self.module.before_norm else last
+        own = streams[0] if self.module.before_norm or self.module.own_before_norm else last
+        return (self.inner if self.has_head else self.target).lm_head(last), own
 
     def save(self, folder):
-        inner = load_file(save_model(self.inner, folder / "inner", "float32") / "model.safetensors")
-        parts = {name.split("layers.0.")[1]: tensor for name, tensor in inner.items() if "layers.0." in name}
+        inner = load_file(
+            self.module.publish(save_model(self.inner, folder / "inner", "float32")) / "model.safetensors"
+        )
+        parts = {
+            self.module.within + name.split("layers.0.")[1]: tensor
+            for name, tensor in inner.items()
+            if "layers.0." in name
+        }
         parts |= {
             f"{name}.weight": tensor - self.module.norm_offset * ("norm" in name) for name, tensor in self.own.items()
         }
         parts["final_layernorm.weight"] = inner["model.norm.weight"]
         parts |= {"head.weight": inner["lm_head.weight"]} if self.has_head else {}
-        target = save_model(self.target, folder / "target", "float32")
+        target = self.module.publish(save_model(self.target, folder / "target", "float32"))
         tensors = load_file(target / "model.safetensors")
         for name, tensor in parts.items():
             first, rest = name.split(".", 1)

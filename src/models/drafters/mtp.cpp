@@ -17,8 +17,10 @@ struct Predictor {
   Value (*layer)(const Decoder&, const Scope&, Value);
   float norm_offset = 0;
   bool reads_before_norm = false;  // It takes its target's hidden state, and its own, from before their last norms.
+  bool own_before_norm = false;    // It takes only its own from there.
   bool hidden_first = false;       // The projection takes that before the embedding.
   bool repeats_first = false;      // Of several modules, the first can make every draft.
+  Config (*settings)(const Config&) = nullptr;
 };
 
 constexpr Predictor kPredictors[] = {
@@ -33,6 +35,12 @@ constexpr Predictor kPredictors[] = {
     {ling3, ling3_further},
     {.family = mimo, .layer = mimo_further, .reads_before_norm = true, .hidden_first = true},
     {.family = mimo_v2, .layer = mimo_v2_further, .reads_before_norm = true, .repeats_first = true},
+    {.family = minimax_m3,
+     .layer = minimax_m3_further,
+     .norm_offset = 1,
+     .own_before_norm = true,
+     .repeats_first = true,
+     .settings = minimax_m3_settings},
     {.family = step3p5, .layer = step3p5_further, .norm_offset = 1, .reads_before_norm = true, .repeats_first = true},
 };
 
@@ -79,7 +87,7 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   if (predictor == std::end(kPredictors)) {
     fail(ErrorKind::unsupported,
          "the method is mtp, which {} lacks; Quire has it for Qwen3-Next and later, DeepSeek V3 and later, "
-         "GLM's mixtures, Nemotron 3, MiMo, Step, Hy3 and Ling 3",
+         "GLM's mixtures, Nemotron 3, MiMo, MiniMax-M3, Step, Hy3 and Ling 3",
          family.architecture);
   }
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
@@ -89,7 +97,8 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
 
   Extension extension(target, checkpoint, numerics, config);
   Builder& b = extension.builder();
-  Decoder d(b, config, b["model"], extension.embedding());
+  const Config settings = predictor->settings ? predictor->settings(config) : config;
+  Decoder d(b, settings, b["model"], extension.embedding());
   d.style.offset = predictor->norm_offset;
   d.style.epsilon = real(config, "layernorm_epsilon", d.style.epsilon);  // MiMo-V2's name for it.
   const Parts parts = find_parts(d);
@@ -104,7 +113,7 @@ RecordedDrafter append_mtp(Program& target, Checkpoint& checkpoint, const Numeri
   const Scope own_head = parts.layer["transformer.shared_head.output"];  // Only Step's differs from its target's.
   extension.finish_chain(
       own_head.has("weight") ? output_head(own_head, x, d.embedding, false) : extension.target_logits(x),
-      predictor->reads_before_norm ? stream : x);
+      predictor->reads_before_norm || predictor->own_before_norm ? stream : x);
   return {.usual_drafts = 1};
 }
 

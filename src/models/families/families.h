@@ -80,9 +80,13 @@ Value hy_v3_further(const Decoder& d, const Scope& layer, Value x);
 Value ling3_further(const Decoder& d, const Scope& layer, Value x);
 Value mimo_further(const Decoder& d, const Scope& layer, Value x);
 Value mimo_v2_further(const Decoder& d, const Scope& layer, Value x);
+Value minimax_m3_further(const Decoder& d, const Scope& layer, Value x);
 Value glm5_next_further(const Decoder& d, const Scope& layer, Value x);
 Value qwen3_5_further(const Decoder& d, const Scope& layer, Value x);
 Value qwen3_5_moe_further(const Decoder& d, const Scope& layer, Value x);
 Value step3p5_further(const Decoder& d, const Scope& layer, Value x);
+
+// The config in the words that a Decoder reads.
+Config minimax_m3_settings(const Config& c);
 
 }  // namespace quire

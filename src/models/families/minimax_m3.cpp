@@ -67,14 +67,14 @@ Value shifted_mlp(const Scope& scope, Value x, int inner, const GateLimit& limit
   return linear(scope["down_proj"], gated(Activation::silu, gate, up, limit), x.width());
 }
 
-Value feed_forward(const Config& c, const Scope& layer, int index, Value x) {
+GateLimit gate_limit(const Config& c) {
   const GateLimit limit{Limiting::shifted, real(c, "swiglu_limit")};
   if (!(limit.gate > 0)) fail("{}: swiglu_limit is {}, but must be positive", c.origin(), limit.gate);
-  if (!layer_is_sparse(c, index, is_marked(c, "moe_layer_freq", index, true))) {
-    // transformers saves a multimodal checkpoint's dense layers under the mixture's name.
-    const bool is_renamed = layer["block_sparse_moe.up_proj"].has("weight");
-    return shifted_mlp(layer[is_renamed ? "block_sparse_moe" : "mlp"], x, c.size("dense_intermediate_size"), limit);
-  }
+  return limit;
+}
+
+Value mixture(const Config& c, const Scope& layer, Value x) {
+  const GateLimit limit = gate_limit(c);
   const bool is_makers = !layer["mlp.gate"].has("e_score_correction_bias");
   const Scope scope = layer[is_makers ? "block_sparse_moe" : "mlp"];
   const ExpertsOptions style{c.size("num_local_experts"), c.size("intermediate_size"), Activation::silu, limit};
@@ -90,7 +90,42 @@ Value feed_forward(const Config& c, const Scope& layer, int index, Value x) {
   return experts(scope["experts"], x, routes, style) += shared;
 }
 
+Value feed_forward(const Config& c, const Scope& layer, int index, Value x) {
+  if (layer_is_sparse(c, index, is_marked(c, "moe_layer_freq", index, true))) return mixture(c, layer, x);
+  // transformers saves a multimodal checkpoint's dense layers under the mixture's name.
+  const Scope scope = layer[layer["block_sparse_moe.up_proj"].has("weight") ? "block_sparse_moe" : "mlp"];
+  return shifted_mlp(scope, x, c.size("dense_intermediate_size"), gate_limit(c));
+}
+
+Decoder::Block attention_block(const Decoder& d, bool always_chooses) {
+  const Config& c = d.config;
+  AttentionOptions options = d.heads();
+  options.qk_norm = QkNorm::by_head;
+  const bool has_share = c.child("rope_parameters").has("partial_rotary_factor");
+  const int rotated =
+      has_share ? options.head_size : std::min(c.size("rotary_dim", options.head_size), options.head_size);
+  const Value rotations = rope(d.builder, c, rotated);
+  options.rotations = rotations;
+  return [&d, &c, options, rotations, always_chooses](const Scope& layer, int index, Value x) {
+    const Scope scope = layer["self_attn"];
+    const bool is_listed = is_marked(c.child("sparse_attention_config"), "sparse_attention_freq", index, false);
+    const Heads heads = project_heads(scope, x, options);
+    AttentionOptions own = options;
+    if (always_chooses || layer_is(c, index, "minimax_m3_sparse", is_listed)) {
+      own.choice = choose_blocks(d, scope, index, x, rotations);
+    }
+    return linear(scope["o_proj"], attend(scope, heads, own), x.width());
+  };
+}
+
 }  // namespace
+
+// The maker's config calls the activation swigluoai, which is SiLU within gate_limit().
+Config minimax_m3_settings(const Config& c) {
+  auto settings = std::make_shared<Json>(c.json());
+  if (c.text("hidden_act", "silu") == "swigluoai") settings->erase("hidden_act");
+  return {std::move(settings), c.origin()};
+}
 
 Value minimax_m3(Builder& b, const Config& c) {
   for (const char* key : {"use_qk_norm", "use_gemma_norm", "use_routing_bias"}) require_setting(c, key, "true");
@@ -99,28 +134,18 @@ Value minimax_m3(Builder& b, const Config& c) {
   require_setting(c, "scoring_func", R"("sigmoid")");
   require_setting(c, "swiglu_alpha", "1.702");
   require_setting(c, "swiglu_beta", "1");
-  // The maker's config calls the activation swigluoai, which is SiLU within feed_forward()'s limit.
-  auto settings = std::make_shared<Json>(c.json());
-  if (c.text("hidden_act", "silu") == "swigluoai") settings->erase("hidden_act");
-  const Config plain(std::move(settings), c.origin());
+  const Config plain = minimax_m3_settings(c);
   require_setting(plain, "hidden_act", R"("silu")");
   Decoder d(b, plain);
   d.style.offset = 1;
-  AttentionOptions options = d.heads();
-  options.qk_norm = QkNorm::by_head;
-  const bool has_share = c.child("rope_parameters").has("partial_rotary_factor");
-  const Value rotations =
-      rope(b, c, has_share ? options.head_size : std::min(c.size("rotary_dim", options.head_size), options.head_size));
-  options.rotations = rotations;
-  const auto mix = [&](const Scope& layer, int index, Value x) {
-    const Scope scope = layer["self_attn"];
-    const bool is_listed = is_marked(c.child("sparse_attention_config"), "sparse_attention_freq", index, false);
-    const Heads heads = project_heads(scope, x, options);
-    AttentionOptions own = options;
-    if (layer_is(c, index, "minimax_m3_sparse", is_listed)) own.choice = choose_blocks(d, scope, index, x, rotations);
-    return linear(scope["o_proj"], attend(scope, heads, own), x.width());
-  };
-  return d.run(mix, [&](const Scope& layer, int index, Value x) { return feed_forward(c, layer, index, x); });
+  return d.run(attention_block(d, false),
+               [&](const Scope& layer, int index, Value x) { return feed_forward(c, layer, index, x); });
+}
+
+// The config's lists end before this layer, so its indexer has the last layer's settings.
+Value minimax_m3_further(const Decoder& d, const Scope& layer, Value x) {
+  return d.run_layer(layer["transformer_layer"], d.layers - 1, x, attention_block(d, true),
+                     [&](const Scope& own, int, Value in) { return mixture(d.config, own, in); });
 }
 
 }  // namespace quire
