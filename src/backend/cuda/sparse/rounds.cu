@@ -98,7 +98,7 @@ __device__ __forceinline__ void narrow_threshold(const int* histogram, Threshold
 
 // The slice has at least `kept` candidates, which is positive.
 __device__ __forceinline__ Threshold find_threshold(const Slice& slice, int kept) {
-  __shared__ alignas(16) int histograms[kBytes][kBins];
+  __shared__ __align__(16) int histograms[kBytes][kBins];
   __shared__ Threshold narrowed;
   for (unsigned i = threadIdx.x; i < kBytes * kBins; i += blockDim.x) histograms[i / kBins][i % kBins] = 0;
   __syncthreads();
