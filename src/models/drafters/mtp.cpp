@@ -18,7 +18,7 @@ struct Predictor {
   float norm_offset = 0;
   bool reads_before_norm = false;  // It takes its target's hidden state, and its own, from before their last norms.
   bool own_before_norm = false;    // It takes only its own from there.
-  bool hidden_first = false;       // The projection takes that before the embedding.
+  bool hidden_first = false;       // The projection takes the hidden state before the embedding.
   bool repeats_first = false;      // Of several modules, the first can make every draft.
   Config (*settings)(const Config&) = nullptr;
 };
